@@ -1,0 +1,78 @@
+"""The data sets. Files come from --data-dir, or else from their public source."""
+
+import argparse
+import gzip
+from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import fetch_openml
+
+FCPS_SETS = ["atom", "chainlink", "hepta", "lsun", "tetra"]
+SOURCES = {
+    "fcps": "NAME.data.gz and NAME.labels0.gz from github.com/gagolews/clustering-data-v1",
+    "adbench": "the classical tables (.npz) from github.com/Minqi824/ADBench",
+    "skab": "the data folder of github.com/waico/SKAB",
+    "tables/cytometry.npz": "the sample 68983.fcs of R's FlowSOM as X, its gates as y",
+    "devanagari10.npz": "10 classes of UCI's Devanagari Handwritten Character Dataset, "
+    "as X_train, y_train, X_test and y_test",
+}
+DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
+
+
+def parser(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data-dir", type=Path, default=Path("data"))
+    return parser
+
+
+def located(data_dir, name):
+    if not (data_dir / name).exists():
+        raise SystemExit(f"{data_dir / name} is missing. It holds {SOURCES[name]}.")
+    return data_dir / name
+
+
+def images(data_dir, name):
+    """Return X_train, y_train, X_test, y_test, with flat float32 rows from 0 to 1."""
+    if name == "fashion" and DEBIAN_FASHION.exists():
+        parts = [
+            np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=offset)
+            for split in ["train", "t10k"]
+            for path, offset in [
+                (DEBIAN_FASHION / f"{split}-images-idx3-ubyte.gz", 16),
+                (DEBIAN_FASHION / f"{split}-labels-idx1-ubyte.gz", 8),
+            ]
+        ]
+    elif name == "devanagari10" or (data_dir / f"{name}.npz").exists():
+        path = data_dir / f"{name}.npz"
+        stored = np.load(path if path.exists() else located(data_dir, path.name))
+        parts = [stored[key] for key in ["X_train", "y_train", "X_test", "y_test"]]
+    else:
+        openml_name = {"mnist": "mnist_784", "fashion": "Fashion-MNIST"}[name]
+        X, y = fetch_openml(openml_name, version=1, return_X_y=True, as_frame=False)
+        parts = [X[:60_000], y[:60_000].astype(int), X[60_000:], y[60_000:].astype(int)]
+    for at in [0, 2]:
+        parts[at] = parts[at].reshape(len(parts[at + 1]), -1).astype(np.float32) / 255
+    return parts
+
+
+def fcps(data_dir, name):
+    folder = located(data_dir, "fcps")
+    return np.loadtxt(folder / f"{name}.data.gz"), np.loadtxt(folder / f"{name}.labels0.gz")
+
+
+def cytometry(data_dir):
+    stored = np.load(located(data_dir, "tables/cytometry.npz"))
+    return np.arcsinh(stored["X"][:, [8, 11, 13, 14, 15, 16, 17]] / 150), stored["y"]
+
+
+def tall(n_rows=500_000):
+    """Return training and held-out rows from 24 unequal, noisy 4-D sheets in 32-D."""
+    rng = np.random.default_rng(0)
+    centers, loadings = rng.normal(0, 2, (24, 32)), rng.normal(0, 0.5, (24, 4, 32))
+    clusters = rng.choice(24, n_rows + 20_000, p=rng.dirichlet(np.full(24, 2.0)))
+    X = rng.standard_normal((len(clusters), 32), dtype=np.float32)
+    X *= 0.3
+    for cluster in range(24):
+        rows = np.flatnonzero(clusters == cluster)
+        X[rows] += centers[cluster] + rng.normal(size=(len(rows), 4)) @ loadings[cluster]
+    return X[:n_rows], X[n_rows:]

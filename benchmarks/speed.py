@@ -1,0 +1,64 @@
+"""Time to fit beside other libraries, with held-out QE and TE; time to predict."""
+
+import numpy as np
+from threadpoolctl import threadpool_info
+
+from benchmarks import data, peers
+from benchmarks.timing import best_seconds, timed
+from sksom import ReSTMap
+
+MAIN_LIBRARIES = {"sksom": peers.fit_sksom, "fastersom": peers.fit_fastersom}
+SLOW_LIBRARIES = {
+    "XPySom": peers.fit_xpysom,
+    "MiniSom": peers.fit_minisom,
+    "torchsom": peers.fit_torchsom,
+}
+
+
+def compare_fits(workload, X, held_out, side, libraries):
+    runs = {name: [] for name in libraries}
+    for fit in libraries.values():
+        fit(X[:2000], side, 0)
+    # The libraries take turns, so that a busy spell of the machine falls on all.
+    for seed in range(3):
+        for name, fit in libraries.items():
+            if seed == 0 or name in MAIN_LIBRARIES:
+                seconds, prototypes = timed(fit, X, side, seed)
+                runs[name].append((seconds, *peers.errors(prototypes, held_out, side)))
+    ours = np.median(runs["sksom"], axis=0)[0]
+    for name, results in runs.items():
+        seconds, qe, te = np.median(results, axis=0)
+        print(
+            f"| {workload} | {name} | {seconds:.2f} | {seconds / ours:.1f} "
+            f"| {qe:.3f} | {te:.3f} |",
+            flush=True,
+        )
+
+
+def predict_over_gemm(X, side):
+    som = ReSTMap((side, side), random_state=0).fit(X)
+    out = np.empty((len(X), side * side), X.dtype)
+    gemm = best_seconds(np.matmul, X, som.prototypes_.T, out)
+    return best_seconds(som.predict, X) / gemm
+
+
+def main():
+    parser = data.parser(__doc__)
+    parser.add_argument("--all", action="store_true", help="time the slow libraries too")
+    args = parser.parse_args()
+    mnist = data.images(args.data_dir, "mnist")[::2]
+    workloads = {
+        "MNIST 10x10": (*mnist, 10),
+        "MNIST 30x30": (*mnist, 30),
+        "tall 30x30": (*data.tall(), 30),
+    }
+    print("BLAS kernels:", {library.get("architecture") for library in threadpool_info()})
+    print("| Workload | Library | Seconds | / sksom's | QE | TE |\n" + "|---" * 6 + "|")
+    for name, workload in workloads.items():
+        compare_fits(name, *workload, MAIN_LIBRARIES | (SLOW_LIBRARIES if args.all else {}))
+    for name, (X, _, side) in workloads.items():
+        print(f"{name}: predict / bare matrix product = {predict_over_gemm(X, side):.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""Back ends hold the rows and answer questions about them.
+
+Arguments and answers are NumPy arrays, and no answer needed for training grows with the
+number of rows. How rows are stored (dense, sparse, with gaps, on a device, in a
+cluster) is therefore known to the back end alone.
+"""
+
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from sksom._core.activities import Moments
+from sksom._core.energy import Objective, Sums
+from sksom._core.types import Array
+
+
+class Survey(NamedTuple):
+    """Each row's nearest unit, and the moments of all distances."""
+
+    labels: Array
+    moments: Moments
+
+
+class Rows(Protocol):
+    """Weighted rows under one metric. The cosine metric gives rows unit length."""
+
+    @property
+    def n_rows(self) -> int: ...
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The precision of all work, and of the prototypes that are passed in."""
+
+    def take(self, indices: Array, weights: Array) -> Self:
+        """Return a batch of these rows, with new weights."""
+
+    def to_numpy(self) -> Array:
+        """Return the rows themselves. Only small batches are asked."""
+
+    def bounds(self) -> Array:
+        """Return the least and greatest value of each column, over weighted rows."""
+
+    def survey(self, prototypes: Array) -> Survey: ...
+
+    def ordering_sums(self, prototypes: Array, objective: Objective) -> Sums:
+        """Return a Kohonen step's sums: nearest winners and squared distances.
+
+        The energy, which that step does not need, may come from a part of the rows.
+        """
+
+    def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
+        """Return the sums of the energy's gradient."""
+
+    def nearest(self, prototypes: Array, count: int) -> tuple[Array, Array]:
+        """Return the ``count`` nearest units of each row, and their distances."""
+
+    def energies(self, prototypes: Array, objective: Objective) -> tuple[Array, Array]:
+        """Return argmax c and max c for each row."""
+
+    def distances(self, prototypes: Array) -> Array:
+        """Return the distance from every row to every unit."""

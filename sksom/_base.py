@@ -1,0 +1,41 @@
+"""What all estimators share: the stored format, and fits that are all or nothing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+# Raise this, and migrate in __setstate__, whenever the fitted state changes its form.
+FORMAT_VERSION = 1
+
+
+class Estimator(BaseEstimator):
+    """State is parameters, plain values and NumPy arrays: no private class is stored."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        version = state.pop("format_version")
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"This model is stored in format {version}, and this sksom reads up to "
+                f"format {FORMAT_VERSION}. Upgrade sksom."
+            )
+        super().__setstate__(state)
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Undo a fit that fails or is interrupted. Fits never change arrays in place."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+
+def is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"

@@ -1,0 +1,1 @@
+"""The mathematics of a map, in NumPy. Nothing here reads a whole data set."""

@@ -1,0 +1,108 @@
+"""Where the units lie, and the Gaussian neighbourhood between them."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sksom._core.types import Array
+
+# Weights below this are dropped: they change nothing, and denormals are slow.
+_FAINTEST_WEIGHT = 1e-10
+
+
+class Neighborhood(NamedTuple):
+    """A symmetric Gaussian with peak 1, as the product of one factor per grid axis.
+
+    The unit ``row_offsets[a]`` rows and ``col_offsets[b]`` columns away has the weight
+    ``row_weights[a] * col_weights[stagger, b]``. ``stagger`` is 1 when its row is in
+    line with ours, 0 when that row lies half a step to the left, 2 when to the right.
+    """
+
+    rows: int
+    cols: int
+    hexagonal: bool
+    periodic: bool
+    row_offsets: Array
+    row_weights: Array
+    col_offsets: Array
+    col_weights: Array
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A lattice with unit = row * cols + col. Odd hexagonal rows lie to the right."""
+
+    rows: int
+    cols: int
+    hexagonal: bool = False
+    periodic: bool = False
+
+    def __post_init__(self) -> None:
+        if self.hexagonal and self.periodic and self.rows % 2:
+            raise ValueError(
+                "A periodic hexagonal grid needs an even number of rows for its first "
+                f"and last rows to interlock, but grid_shape has {self.rows}."
+            )
+
+    @property
+    def n_units(self) -> int:
+        return self.rows * self.cols
+
+    @property
+    def row_height(self) -> float:
+        return math.sqrt(3) / 2 if self.hexagonal else 1.0
+
+    def coordinates(self) -> Array:
+        """Return each unit's (x, y); units that share a side are 1 apart."""
+        row, col = np.divmod(np.arange(self.n_units), self.cols)
+        return np.column_stack(
+            [col + 0.5 * self.hexagonal * (row % 2), row * self.row_height]
+        )
+
+    def distance(self, first: Array, second: Array) -> Array:
+        """Return the distance on the grid between pairs of units."""
+        coordinates = self.coordinates()
+        gap = coordinates[first] - coordinates[second]
+        return np.hypot(
+            self._shortest(gap[..., 0], self.cols),
+            self._shortest(gap[..., 1], self.rows * self.row_height),
+        )
+
+    def touching(self, first: Array, second: Array) -> Array:
+        """Tell which pairs share a side or a corner: 8 per square, 6 per hexagon."""
+        return self.distance(first, second) < 1.5
+
+    def neighborhood(self, radius: float) -> Neighborhood:
+        """Return the Gaussian whose standard deviation is ``radius`` grid steps."""
+        radius = max(radius, 1e-3)  # already a single spike, and safe to divide by
+        reach = radius * math.sqrt(-2 * math.log(_FAINTEST_WEIGHT))
+        row_offsets = self._offsets(self.rows, reach / self.row_height)
+        col_offsets = self._offsets(self.cols, reach + 0.5 * self.hexagonal)
+        staggered = col_offsets + np.array([[-0.5], [0.0], [0.5]])
+
+        def gaussian(gap: Array) -> Array:
+            exponent = -0.5 * (np.minimum(np.abs(gap), 2 * reach) / radius) ** 2
+            return np.where(np.abs(gap) <= reach, np.exp(exponent), 0.0)
+
+        return Neighborhood(
+            self.rows,
+            self.cols,
+            self.hexagonal,
+            self.periodic,
+            row_offsets,
+            gaussian(row_offsets * self.row_height),
+            col_offsets,
+            gaussian(self._shortest(staggered, self.cols)),
+        )
+
+    def _offsets(self, length: int, reach: float) -> Array:
+        # On a ring every unit must be reached once only, by the shorter way.
+        back = length // 2 if self.periodic else length - 1
+        forward = (length - 1) // 2 if self.periodic else length - 1
+        return np.arange(-int(min(back, reach)), int(min(forward, reach)) + 1)
+
+    def _shortest(self, gap: Array, period: float) -> Array:
+        gap = np.abs(gap)
+        return np.minimum(gap, period - gap) if self.periodic else gap

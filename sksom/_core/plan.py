@@ -1,0 +1,164 @@
+"""The settings of a training run, and the steps that follow from them."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from sksom._core.grid import Grid
+from sksom._core.sampling import Sampler
+from sksom._core.schedule import Schedule
+from sksom._core.types import Array
+
+# Data up to this size is never sampled, so its map does not depend on chance.
+_SMALL_DATA_ROWS = 4096
+_LEAST_BATCH_ROWS = 1024
+_GRADIENT_BATCH_ROWS = 100
+# At the final radius a prototype averages this many times more rows than before it.
+_SETTLING_MEMORY = 5
+# Per-unit s and o draw units towards dense regions, more with every step. So "late"
+# gives them one batch step, which goes at most half the way, or a few gradient steps.
+_LATE_RETENTION = 0.5
+_LATE_GRADIENT_STEPS = 10
+# A stream's radius falls over this many rows for each unit, in at least so many steps.
+_STREAM_ROWS_PER_UNIT = {"batch": 10, "sgd": 50, "adam": 50}
+_STREAM_ORDERING_STEPS = 30
+
+
+def sample_size(n_rows: int, needed: int = 0) -> int:
+    """Return how many rows stand in for the data."""
+    return n_rows if n_rows <= _SMALL_DATA_ROWS else max(needed, _LEAST_BATCH_ROWS)
+
+
+class Step(NamedTuple):
+    """One batch, and how to learn from it."""
+
+    indices: Array
+    weights: Array
+    radius: float
+    retention: float  # the share of the earlier rows' influence that is kept
+    rows_known: int  # how many distinct rows the moments could draw on
+    per_unit: bool  # each unit has its own s and o
+    learning: bool = True
+
+
+@dataclass
+class Progress:
+    """What training has done so far. The loop writes it, and the plan reads it."""
+
+    radii: list[float] = field(default_factory=list)
+    energies: list[float] = field(default_factory=list)
+    movement: float = math.inf  # in the last step, relative to the data's spread
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An estimator's parameters, with every "auto" resolved or turned into None."""
+
+    grid: Grid
+    metric: str
+    solver: str
+    schedule: Schedule
+    self_adaptation: str
+    activity_median: float
+    activity_spread: float
+    softmax_beta: float | None
+    adaptation_rate: float | None
+    learning_rate: float | None
+    forgetting_rate: float
+    phases: tuple[float, float, float]
+    max_iter: int
+    batch_size: int | None
+    tol: float
+
+    @property
+    def stream_ordering_rows(self) -> int:
+        return _STREAM_ROWS_PER_UNIT[self.solver] * max(self.grid.n_units, 100)
+
+    def fit_steps(self, sampler: Sampler, progress: Progress) -> Iterator[Step]:
+        """Go through Algorithm 1's phases on random batches."""
+        t_adapt, t_start, t_end = (
+            min(round(share * self.max_iter), self.max_iter - 1) for share in self.phases
+        )
+        n_late = 1 if self.solver == "batch" else _LATE_GRADIENT_STEPS
+        n_late = min(n_late, self.max_iter - t_end) * (self.self_adaptation == "late")
+        t, t_stop = 0, self.max_iter
+        while t < t_stop:
+            fallen = (t - t_start) / (t_end - t_start) if t_end > t_start else t >= t_end
+            radius = self.schedule.radius(fallen, progress.radii, progress.energies)
+            if radius == self.schedule.end and t > t_adapt:
+                if self.schedule.kind == "energy":
+                    t_stop = min(t_stop, t + self.max_iter - t_end)
+                if progress.radii[-1] == radius and progress.movement < self.tol:
+                    t_stop = min(t_stop, t + n_late)
+            if t == t_stop:
+                return
+            indices, weights = sampler.draw(self._batch_rows(radius, sampler.n_rows))
+            memory = min(self._memory_rows(radius), sampler.n_rows)
+            late = t >= t_stop - n_late
+            yield Step(
+                indices,
+                weights,
+                radius,
+                retention=max(1 - len(indices) / memory, _LATE_RETENTION * late),
+                rows_known=sampler.n_rows,
+                per_unit=self.self_adaptation == "always" or late,
+                learning=t >= t_adapt,
+            )
+            t += 1
+        if radius > self.schedule.end:
+            warnings.warn(
+                f"The radius only fell to {radius:.3g}, not to radius_end="
+                f"{self.schedule.end:.3g}. Raise max_iter or plateau_tol.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+
+    def stream_steps(
+        self, sampler: Sampler, progress: Progress, rows_seen: int
+    ) -> Iterator[Step]:
+        """Use each row once, with the number of rows seen as the schedule's clock."""
+        indices, weights = sampler.draw(sampler.n_rows)
+        waiting = sampler.rng.permutation(len(indices))
+        while len(waiting):
+            ordered = progress.radii and progress.radii[-1] <= self.schedule.end
+            fallen = 1 if ordered else rows_seen / self.stream_ordering_rows
+            radius = self.schedule.radius(fallen, progress.radii, progress.energies)
+            size = self._batch_rows(radius, len(waiting))
+            if radius > self.schedule.end:
+                size = min(size, self.stream_ordering_rows // _STREAM_ORDERING_STEPS)
+            batch, waiting = np.sort(waiting[:size]), waiting[size:]
+            rows_seen += len(batch)
+            if radius > self.schedule.end:
+                forgetting = 1 / self._memory_rows(radius)
+            else:
+                # Early rows met a coarser map: fade them faster than a plain mean.
+                forgetting = max(self.forgetting_rate, min(2 / rows_seen, 1))
+            yield Step(
+                indices[batch],
+                weights[batch],
+                radius,
+                retention=(1 - forgetting) ** len(batch),
+                rows_known=rows_seen,
+                per_unit=self.self_adaptation == "always",
+            )
+
+    def _placing_rows(self, radius: float) -> int:
+        """Return how many rows it takes to place the prototypes at this radius."""
+        # A wider neighbourhood shares each row among more units.
+        return max(round(2 * self.grid.n_units / max(radius, 0.5) ** 2), 100)
+
+    def _memory_rows(self, radius: float) -> int:
+        rows = self._placing_rows(radius)
+        return rows if radius > self.schedule.end else _SETTLING_MEMORY * rows
+
+    def _batch_rows(self, radius: float, n_rows: int) -> int:
+        if self.batch_size is not None:
+            return self.batch_size
+        if self.solver != "batch":
+            return _GRADIENT_BATCH_ROWS
+        return sample_size(n_rows, self._placing_rows(radius))

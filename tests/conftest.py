@@ -1,0 +1,20 @@
+import os
+
+# Without it, scikit-learn skips one of its estimator checks. SciPy reads it on import.
+os.environ["SCIPY_ARRAY_API"] = "1"
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    X = load_digits().data
+    X.flags.writeable = False
+    return X

@@ -1,0 +1,65 @@
+"""The model written slowly and obviously, for every back end to be held against."""
+
+import itertools
+import math
+
+import numpy as np
+from scipy.special import softmax
+
+
+def grid_distances(rows, cols, topology="rectangular", boundary="zpc"):
+    hexagonal = topology == "hexagonal"
+    height = math.sqrt(3) / 2 if hexagonal else 1
+    points = [
+        (col + (0.5 if hexagonal and row % 2 else 0), row * height)
+        for row in range(rows)
+        for col in range(cols)
+    ]
+    turns = [-1, 0, 1] if boundary == "periodic" else [0]
+
+    def between(a, b):
+        return min(
+            math.dist(a, (b[0] + i * cols, b[1] + j * rows * height))
+            for i, j in itertools.product(turns, turns)
+        )
+
+    return np.array([[between(a, b) for b in points] for a in points])
+
+
+def neighborhood(on_grid, radius):
+    g = np.exp(-(on_grid**2) / (2 * radius**2))
+    return g / g.sum(axis=1, keepdims=True)
+
+
+def unit_length(vectors):
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def distances(X, prototypes, metric="euclidean"):
+    X, prototypes = np.asarray(X, float), np.asarray(prototypes, float)
+    if metric == "cosine":
+        return 1 - unit_length(X) @ unit_length(prototypes).T
+    squared = np.array([((x - prototypes) ** 2).sum(axis=1) for x in X])
+    return np.sqrt(squared) if metric == "euclidean" else squared
+
+
+def smoothed(X, prototypes, metric, g, s, o):
+    return (o - s * distances(X, prototypes, metric)) @ g.T
+
+
+def energy(X, weights, prototypes, metric, g, s, o, beta=None):
+    c = smoothed(X, prototypes, metric, g, s, o)
+    by_row = c.max(axis=1) if beta is None else (c * softmax(beta * c, axis=1)).sum(1)
+    return np.average(by_row, weights=weights)
+
+
+def pull_and_mass(X, weights, prototypes, strengths):
+    pull = np.zeros(prototypes.shape)
+    for x, weight, strength in zip(X, weights, strengths, strict=True):
+        pull += weight * strength[:, None] * (x - prototypes)
+    return pull / weights.sum(), weights @ strengths / weights.sum()
+
+
+def topographic_error(X, prototypes, on_grid):
+    first, second = np.argsort(distances(X, prototypes), axis=1)[:, :2].T
+    return np.mean(on_grid[first, second] > math.sqrt(2) + 1e-9)

@@ -1,0 +1,78 @@
+"""Life inside scikit-learn."""
+
+import pickle
+
+import numpy as np
+import pytest
+import skops.io
+from numpy.testing import assert_array_equal
+from sklearn.datasets import load_iris
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks
+
+from sksom import ReSTMap
+
+ESTIMATORS = [ReSTMap()]
+
+
+@estimator_checks.parametrize_with_checks(ESTIMATORS)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=str)
+def test_column_names(estimator):
+    name = type(estimator).__name__
+    estimator_checks.check_dataframe_column_names_consistency(name, estimator)
+
+
+@pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
+@pytest.mark.parametrize("output", ["distances", "coordinates"])
+@pytest.mark.parametrize(
+    "check",
+    [
+        estimator_checks.check_get_feature_names_out_error,
+        estimator_checks.check_transformer_get_feature_names_out,
+        estimator_checks.check_transformer_get_feature_names_out_pandas,
+        estimator_checks.check_set_output_transform,
+        estimator_checks.check_set_output_transform_pandas,
+        estimator_checks.check_global_output_transform_pandas,
+        estimator_checks.check_set_output_transform_polars,
+    ],
+)
+def test_output_names(check, output):
+    check("ReSTMap", ReSTMap(output=output))
+
+
+def test_a_parallel_grid_search_over_a_pipeline():
+    pipeline = make_pipeline(
+        StandardScaler(), ReSTMap(output="activities"), LogisticRegression()
+    )
+    grid = {"restmap__grid_shape": [(1, 1), (5, 5)]}
+    search = GridSearchCV(pipeline, grid, n_jobs=2).fit(*load_iris(return_X_y=True))
+    assert search.best_params_ == {"restmap__grid_shape": (5, 5)}
+    assert search.best_score_ > 0.85
+
+
+@pytest.mark.parametrize("solver", ["batch", "adam"])
+def test_a_stored_stream_goes_on_exactly(digits, solver):
+    som = ReSTMap(solver=solver, random_state=0).partial_fit(digits[:200])
+    copies = [
+        pickle.loads(pickle.dumps(som)),
+        skops.io.loads(skops.io.dumps(som), trusted=["sksom.ReSTMap"]),
+    ]
+    expected = som.partial_fit(digits[200:400]).score_samples(digits)
+    for copy in copies:
+        assert_array_equal(
+            copy.partial_fit(digits[200:400]).score_samples(digits), expected
+        )
+
+
+def test_a_newer_format_is_refused():
+    state = ReSTMap().fit(np.eye(3)).__getstate__()
+    state["format_version"] += 1
+    with pytest.raises(ValueError, match="Upgrade sksom"):
+        ReSTMap().__setstate__(state)
