@@ -212,6 +212,8 @@ class NumbaRows:
         kernels.expand(prototypes, center, expanded)
         # Narrow data is bound by the cache, wide data by BLAS repacking the prototypes.
         block = 128 if n_features < 128 else 512
+        while block > 1 and block * max(n_units, n_features) > _SCRATCH_SIZE:
+            block //= 2  # a power of two fills whole vectors
         return kernels.Codebook(
             prototypes,
             center,
@@ -219,7 +221,7 @@ class NumbaRows:
             eps=float(np.finfo(self.dtype).eps),
             root=self.metric == "euclidean",
             factor=0.5 if self.metric == "cosine" else 1.0,
-            block=max(min(block, _SCRATCH_SIZE // max(n_units, n_features)), 1),
+            block=block,
         )
 
     def _task_rows(self, book: kernels.Codebook) -> int:

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 import joblib
@@ -16,8 +16,11 @@ Result = TypeVar("Result")
 
 
 @functools.cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas() -> tuple[ThreadpoolController, ThreadpoolController]:
+    """Return the libraries with a limit for the process, and those with one per thread."""
+    blas = ThreadpoolController().select(user_api="blas")
+    per_thread = blas.select(internal_api="mkl", threading_layer="openmp")
+    return blas.select(threading_layer="pthreads"), per_thread
 
 
 @functools.cache
@@ -25,39 +28,51 @@ def _n_cores() -> int:
     return joblib.cpu_count(only_physical_cores=True)
 
 
-class _BlasLimit:
-    """Of concurrent calls, only the first sets the limit, and the same one lifts it.
+class _ProcessLimit:
+    """One limit shared by concurrent calls: the first sets it and the last lifts it.
 
     With a limit each, they would restore each other's value and leave BLAS throttled.
     """
 
     def __init__(self) -> None:
-        self._allowed: int | None = None
         self.reset()
 
     def reset(self) -> None:
         self._lock = threading.Lock()
+        self._holders = 0
 
     @contextmanager
     def held(self) -> Iterator[int]:
         """Yield how many threads the user or a joblib worker allowed before."""
-        with ExitStack() as stack:
-            if self._lock.acquire(blocking=False):
-                stack.callback(self._lock.release)
-                allowed = [library["num_threads"] for library in _blas().info()]
+        with self._lock:
+            if not self._holders:
+                allowed = [info["num_threads"] for blas in _blas() for info in blas.info()]
                 self._allowed = min([_n_cores(), *allowed])
-                stack.enter_context(_blas().limit(limits=1))
-            yield self._allowed or 1
+                self._limiter = _blas()[0].limit(limits=1)
+                self._let_other_threads_limit()
+            self._holders += 1
+        try:
+            yield self._allowed
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limiter.restore_original_limits()
+                    self._let_other_threads_limit()
+
+    def _let_other_threads_limit(self) -> None:
+        # threadpoolctl obeys only the thread that set a limit, until that leaves a `with`.
+        with _blas()[0].limit():
+            pass
 
 
-_limit = _BlasLimit()
-if hasattr(os, "register_at_fork"):  # the lock's holder does not exist in a child
-    os.register_at_fork(after_in_child=_limit.reset)
+_process_limit = _ProcessLimit()
+if hasattr(os, "register_at_fork"):  # the holders' threads do not exist in a child
+    os.register_at_fork(after_in_child=_process_limit.reset)
 
 
-def _limit_this_thread() -> None:
-    """MKL and OpenMP builds keep a limit for each thread, which ends with it."""
-    _blas().select(internal_api="mkl", threading_layer="openmp").limit(limits=1)
+def _thread_limit() -> AbstractContextManager:
+    return _blas()[1].limit(limits=1)
 
 
 class Workers:
@@ -82,11 +97,11 @@ class Workers:
 @contextmanager
 def workers(n_jobs: int | None) -> Iterator[Workers]:
     """Provide threads for one call, so that none outlives it or crosses a fork."""
-    with _limit.held() as allowed:
+    with _process_limit.held() as allowed, _thread_limit():
         n_threads = allowed if n_jobs is None else n_jobs
         if n_threads < 0:
             n_threads = max(joblib.cpu_count() + 1 + n_threads, 1)
-        pool = ThreadPoolExecutor(n_threads, initializer=_limit_this_thread)
+        pool = ThreadPoolExecutor(n_threads, initializer=_thread_limit)
         try:
             yield Workers(pool if n_threads > 1 else None)
         finally:

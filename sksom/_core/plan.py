@@ -31,7 +31,10 @@ _STREAM_ORDERING_STEPS = 30
 
 def sample_size(n_rows: int, needed: int = 0) -> int:
     """Return how many rows stand in for the data."""
-    return n_rows if n_rows <= _SMALL_DATA_ROWS else max(needed, _LEAST_BATCH_ROWS)
+    if n_rows <= _SMALL_DATA_ROWS:
+        return n_rows
+    # The cap keeps a huge map to a few passes; its steps then average over batches.
+    return min(max(needed, _LEAST_BATCH_ROWS), max(n_rows // 10, 4 * _SMALL_DATA_ROWS))
 
 
 class Step(NamedTuple):
