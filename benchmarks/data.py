@@ -5,6 +5,7 @@ import gzip
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn.datasets import fetch_openml
 
 FCPS_SETS = ["atom", "chainlink", "hepta", "lsun", "tetra"]
@@ -76,3 +77,22 @@ def tall(n_rows=500_000):
         rows = np.flatnonzero(clusters == cluster)
         X[rows] += centers[cluster] + rng.normal(size=(len(rows), 4)) @ loadings[cluster]
     return X[:n_rows], X[n_rows:]
+
+
+def adbench(data_dir, seed):
+    """Yield each table, shuffled and capped at 20,000 rows. y is 1 for anomalies."""
+    for path in sorted(located(data_dir, "adbench").glob("*.npz")):
+        table = np.load(path)
+        rows = np.random.default_rng(seed).permutation(len(table["y"]))[:20_000]
+        yield table["X"][rows].astype(float), table["y"][rows]
+
+
+def skab(data_dir):
+    """Yield each run's sensor readings, and which of them are faults."""
+    for path in sorted(located(data_dir, "skab").rglob("*.csv")):
+        run = pd.read_csv(path, sep=";", index_col="datetime")
+        if "anomaly" in run:
+            yield (
+                run.drop(columns=["anomaly", "changepoint"]).to_numpy(),
+                run["anomaly"] == 1,
+            )

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
@@ -17,6 +16,8 @@ from sksom._backends.numba_rows import NumbaRows
 from sksom._backends.threads import workers
 from sksom._base import Estimator, is_auto
 from sksom._core.activities import Moments
+from sksom._core.cells import Cells
+from sksom._core.density import Mixture, build_mixture, prior_variance
 from sksom._core.energy import Objective
 from sksom._core.grid import Grid
 from sksom._core.initialization import automatic_shape, initial_prototypes
@@ -302,24 +303,13 @@ default="distances"
             return rows.energies(self._prototypes(rows), self._objective())[1]
 
     def score_samples(self, X: ArrayLike) -> Array:
-        """Return each row's log-density under the map, read as a Gaussian mixture."""
-        with self._checked_rows(X) as rows:
-            units, distances = rows.nearest(self._prototypes(rows), min(8, len(self._hits)))
-        squared = self._squared(distances)
-        log_weights = np.log((self._hits + 0.5) / (self._hits + 0.5).sum())
-        normalizer = 0.5 * self.n_features_in_ * np.log(2 * np.pi * self._variance)
-        return (
-            logsumexp(log_weights[units] - squared / (2 * self._variance), 1) - normalizer
-        )
+        """Return each row's log-density, with the map read as a mixture.
 
-    def _squared(self, distances: Array) -> Array:
-        distances = distances.astype(np.float64)
-        metric = self._geometry["metric"]
-        return (
-            distances**2
-            if metric == "euclidean"
-            else distances * (1 + (metric == "cosine"))
-        )
+        Each unit contributes a heavy-tailed component with a local covariance. Under the
+        cosine metric it is the density of the rows scaled to length 1.
+        """
+        with self._checked_rows(X) as rows:
+            return rows.log_density(self._mixture(rows))
 
     def score(self, X: ArrayLike, y: object = None) -> float:
         """Return the mean of `score_samples`."""
@@ -369,9 +359,7 @@ default="distances"
                 self._keep(state, moments if rows_seen else survey.moments, plan, stream)
                 by_distance = self.assign == "nearest"
                 self.labels_ = survey.labels if by_distance else self._assign(rows)
-                self._hits = np.bincount(survey.labels, weights, len(state.prototypes))
-                squared = self._squared(rows.nearest(state.prototypes, 1)[1][:, 0])
-                self._variance = np.average(squared, weights=weights) / X.shape[1] or 1.0
+                self._summarize(rows, survey.labels, plan, sampler.n_rows * bool(rows_seen))
         return self
 
     def _generator(self, rows_seen: int) -> np.random.Generator:
@@ -437,6 +425,16 @@ default="distances"
             "radius": np.array(state.progress.radii[kept]),
         }
 
+    def _summarize(self, rows: Rows, labels: Array, plan: Plan, streamed_rows: int) -> None:
+        if streamed_rows:
+            retention = plan.stream_retention(streamed_rows, self._rows_seen)
+            cells = Cells(**self._cells).faded(retention, rows.dtype)
+        else:
+            cells = Cells.empty(*self.prototypes_.shape, rows.dtype)
+        rows.absorb_into(cells, labels)
+        self._cells: dict[str, Array] = cells._asdict()
+        self._prior_variance = prior_variance(cells, self.prototypes_, plan.grid)
+
     def _requested_geometry(self) -> dict[str, str]:
         return {name: getattr(self, name) for name in ("topology", "boundary", "metric")}
 
@@ -481,10 +479,38 @@ default="distances"
         neighborhood = self._grid.neighborhood(self.history_["radius"][-1])
         return Objective(neighborhood, self.selectivities_, self.activity_offsets_)
 
+    def _mixture(self, rows: Rows) -> Mixture:
+        cells = Cells(**self._cells)
+        return build_mixture(cells, self._prototypes(rows), self._prior_variance)
+
     def _assign(self, rows: Rows) -> Array:
         if self._checked("assign") == "energy":
             return rows.energies(self._prototypes(rows), self._objective())[0]
         return rows.nearest(self._prototypes(rows), 1)[0][:, 0]
+
+    def _squared_from_center(self, X: ArrayLike) -> Array:
+        """Return each row's squared distance from the middle of the training data."""
+        center = np.quantile(
+            self.prototypes_,
+            0.5,
+            0,
+            weights=self._cells["weights"],
+            method="inverted_cdf",
+            keepdims=True,
+        )
+        metric = self._geometry["metric"]
+        with self._checked_rows(X) as rows:
+            center = (as_directions(center) if metric == "cosine" else center).astype(
+                rows.dtype
+            )
+            distances = rows.nearest(center, 1)[1][:, 0].astype(np.float64)
+        return distances**2 if metric == "euclidean" else distances
+
+    def _feature_shares(self, X: ArrayLike) -> tuple[Array, Array]:
+        """Return each feature's share of a row's gap to its nearest unit, and that unit."""
+        with self._checked_rows(X) as rows:
+            units = rows.nearest(self._prototypes(rows), 1)[0][:, 0]
+            return self._mixture(rows).feature_shares(rows.to_numpy(), units), units
 
     def _nearest(self, X: ArrayLike, count: int) -> tuple[Array, Array]:
         """Return each row's nearest units, and their Euclidean or cosine distances."""

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
-from sklearn.utils import assert_all_finite
+from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from sksom._core.types import Array
@@ -52,6 +53,15 @@ def _check_magnitude(X: Array, estimator_name: str, *, training: bool) -> None:
             f"{1 / limit:.0e} to {limit:.0e} in which {dtype} distances can be "
             f"computed. Rescale X{way_out}."
         )
+
+
+def as_table(X: Any) -> Any:
+    """Return X in a form whose rows can be counted and picked; data frames stay frames."""
+    if hasattr(X, "columns") or issparse(X) or np.ma.is_masked(X):
+        return X
+    return check_array(
+        X, dtype=None, ensure_all_finite=False, allow_nd=True, ensure_2d=False
+    )
 
 
 def check_weights(sample_weight: ArrayLike | None, X: Array) -> Array | None:

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 from scipy.special import softmax
+from scipy.stats import multivariate_t
 
 
 def grid_distances(rows, cols, topology="rectangular", boundary="zpc"):
@@ -58,6 +59,14 @@ def pull_and_mass(X, weights, prototypes, strengths):
     for x, weight, strength in zip(X, weights, strengths, strict=True):
         pull += weight * strength[:, None] * (x - prototypes)
     return pull / weights.sum(), weights @ strengths / weights.sum()
+
+
+def component_log_densities(X, mixture):
+    columns = []
+    for mean, directions, variances, noise in zip(*mixture[:4], strict=True):
+        shape = directions.T @ np.diag(variances) @ directions + noise * np.eye(len(mean))
+        columns.append(multivariate_t(mean, shape, df=mixture.degrees).logpdf(X))
+    return np.transpose(columns)
 
 
 def topographic_error(X, prototypes, on_grid):

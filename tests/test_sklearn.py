@@ -13,9 +13,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
-from sksom import ReSTMap
+from sksom import ReSTMap, SOMOutlierDetector
 
-ESTIMATORS = [ReSTMap()]
+ESTIMATORS = [ReSTMap(), SOMOutlierDetector()]
 
 
 @estimator_checks.parametrize_with_checks(ESTIMATORS)

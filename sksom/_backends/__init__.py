@@ -10,6 +10,8 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from sksom._core.activities import Moments
+from sksom._core.cells import Cells
+from sksom._core.density import Mixture
 from sksom._core.energy import Objective, Sums
 from sksom._core.types import Array
 
@@ -50,6 +52,11 @@ class Rows(Protocol):
 
     def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
         """Return the sums of the energy's gradient."""
+
+    def absorb_into(self, cells: Cells, labels: Array) -> None:
+        """Add each row to the summary of its unit."""
+
+    def log_density(self, mixture: Mixture) -> Array: ...
 
     def nearest(self, prototypes: Array, count: int) -> tuple[Array, Array]:
         """Return the ``count`` nearest units of each row, and their distances."""

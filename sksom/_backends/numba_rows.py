@@ -13,8 +13,11 @@ import numpy as np
 from scipy.special import softmax
 
 from sksom._backends import Survey, kernels
+from sksom._backends.density_kernel import fill_log_density
 from sksom._backends.threads import Workers
 from sksom._core.activities import Moments
+from sksom._core.cells import Cells
+from sksom._core.density import Mixture
 from sksom._core.energy import Objective, Sums
 from sksom._core.grid import Grid, Neighborhood
 from sksom._core.sphere import unit_length
@@ -98,6 +101,39 @@ class NumbaRows:
 
     def energies(self, prototypes: Array, objective: Objective) -> tuple[Array, Array]:
         return self._winners(prototypes, objective)[:2]
+
+    def absorb_into(self, cells: Cells, labels: Array) -> None:
+        order, starts = kernels.group_by_unit(labels, len(cells.weights))
+        used, slab = np.flatnonzero(np.diff(starts)), self._slab_rows
+
+        def task(part: slice) -> None:
+            for unit in used[part]:
+                for start in range(starts[unit], starts[unit + 1], slab):
+                    members = order[start : min(start + slab, starts[unit + 1])]
+                    weights = self._weights_of(members)
+                    members, weights = members[weights > 0], weights[weights > 0]
+                    if len(members):
+                        cells.absorb(unit, self.take(members, weights).to_numpy(), weights)
+
+        # Small matrices keep the interpreter busy, so more threads would only wait.
+        large = self.n_rows * self.X.shape[1] > 10_000 * len(used)
+        self.workers.run(task, len(used), -(-len(used) // 32) if large else len(used))
+
+    def log_density(self, mixture: Mixture) -> Array:
+        book, out = self._codebook(mixture.means), np.empty(self.n_rows)
+        n_candidates = mixture.n_summed if mixture.n_summed < len(mixture.means) else 0
+        mixture = mixture._replace(directions=_read_only(mixture.directions))
+        unwanted = np.empty((0, 0), self.dtype), np.empty((0, 0))
+
+        def task(rows: slice) -> None:
+            span = self._span(rows)
+            candidates = np.empty((len(span.indices), n_candidates), np.intp)
+            if n_candidates:
+                kernels.find_nearest(span, book, candidates, *unwanted)
+            fill_log_density(span.X, span.indices, candidates, mixture, out[rows])
+
+        self.workers.run(task, self.n_rows, self._task_rows(book))
+        return out
 
     def ordering_sums(self, prototypes: Array, objective: Objective) -> Sums:
         labels, moments = self.survey(prototypes)
@@ -239,6 +275,9 @@ class NumbaRows:
         size = max(size, 1)
         for start in range(0, self.n_rows, size):
             yield slice(start, min(start + size, self.n_rows))
+
+    def _weights_of(self, positions: Array) -> Array:
+        return np.ones(len(positions)) if self.weights is None else self.weights[positions]
 
     def _shares(self) -> Array:
         weights = np.ones(self.n_rows) if self.weights is None else self.weights

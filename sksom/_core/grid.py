@@ -74,6 +74,24 @@ class Grid:
         """Tell which pairs share a side or a corner: 8 per square, 6 per hexagon."""
         return self.distance(first, second) < 1.5
 
+    def sides(self) -> tuple[Array, Array]:
+        """Return each pair of units that share a side, once."""
+        row, col = np.divmod(np.arange(self.n_units), self.cols)
+        to_rows, to_cols = [row, row + 1], [col + 1, col]
+        if self.hexagonal:
+            to_rows.append(row + 1)
+            to_cols.append(col + 2 * (row % 2) - 1)
+        to_row, to_col = np.array(to_rows), np.array(to_cols)
+        if self.periodic:
+            to_row, to_col = to_row % self.rows, to_col % self.cols
+        first, second = np.arange(self.n_units), to_row * self.cols + to_col
+        real = (
+            (to_row < self.rows) & (to_col >= 0) & (to_col < self.cols) & (first != second)
+        )
+        # On a torus two units wide, the same pair meets on both sides.
+        pairs = np.minimum(first, second) * self.n_units + np.maximum(first, second)
+        return np.divmod(np.unique(pairs[real]), self.n_units)
+
     def neighborhood(self, radius: float) -> Neighborhood:
         """Return the Gaussian whose standard deviation is ``radius`` grid steps."""
         radius = max(radius, 1e-3)  # already a single spike, and safe to divide by

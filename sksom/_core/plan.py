@@ -136,19 +136,21 @@ class Plan:
                 size = min(size, self.stream_ordering_rows // _STREAM_ORDERING_STEPS)
             batch, waiting = np.sort(waiting[:size]), waiting[size:]
             rows_seen += len(batch)
-            if radius > self.schedule.end:
-                forgetting = 1 / self._memory_rows(radius)
-            else:
-                # Early rows met a coarser map: fade them faster than a plain mean.
-                forgetting = max(self.forgetting_rate, min(2 / rows_seen, 1))
             yield Step(
                 indices[batch],
                 weights[batch],
                 radius,
-                retention=(1 - forgetting) ** len(batch),
+                retention=self.stream_retention(len(batch), rows_seen, radius),
                 rows_known=rows_seen,
                 per_unit=self.self_adaptation == "always",
             )
+
+    def stream_retention(self, new_rows: int, rows_seen: int, radius: float = 0) -> float:
+        """Return the share of the past that outlasts the last ``new_rows`` rows."""
+        if radius > self.schedule.end:
+            return (1 - 1 / self._memory_rows(radius)) ** new_rows
+        # Early rows met a coarser map, so they fade faster than in a plain mean.
+        return min((1 - self.forgetting_rate) ** new_rows, (1 - new_rows / rows_seen) ** 2)
 
     def _placing_rows(self, radius: float) -> int:
         """Return how many rows it takes to place the prototypes at this radius."""

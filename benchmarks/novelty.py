@@ -1,0 +1,125 @@
+"""Novelty and outlier detection beside scikit-learn's detectors, all with defaults."""
+
+from collections import defaultdict
+
+import numpy as np
+from sklearn.datasets import make_blobs
+from sklearn.ensemble import IsolationForest
+from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.mixture import GaussianMixture
+from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
+from sklearn.preprocessing import StandardScaler, scale
+
+from benchmarks import data
+from benchmarks.timing import best_seconds
+from sksom import ReSTMap, SOMOutlierDetector
+
+
+def som_scorers(X, seed):
+    som = ReSTMap(random_state=seed).fit(X)
+    return {
+        "ReSTMap.score_samples": som.score_samples,
+        "ReSTMap.energy": som.energy,
+        "SOMOutlierDetector": SOMOutlierDetector(random_state=seed).fit(X).score_samples,
+    }
+
+
+def neighbor_scorer(X):
+    search = NearestNeighbors(n_neighbors=5).fit(X)
+    return lambda rows: -search.kneighbors(rows)[0].mean(axis=1)
+
+
+def all_scorers(X, seed):
+    return som_scorers(X, seed) | {
+        "5 nearest neighbours": neighbor_scorer(X),
+        "LOF": LocalOutlierFactor(novelty=True).fit(X).score_samples,
+        "IsolationForest": IsolationForest(random_state=seed).fit(X).score_samples,
+        "GaussianMixture": GaussianMixture(random_state=seed).fit(X).score_samples,
+    }
+
+
+def print_means(title, results):
+    print(f"\n{title}")
+    for name, values in results.items():
+        print(f"| {name} | {np.mean(values):.4f} |", flush=True)
+
+
+def tables(data_dir):
+    clean, dirty = defaultdict(list), defaultdict(list)
+    for seed in range(3):
+        for X, y in data.adbench(data_dir, seed):
+            train = (y == 0) & (np.cumsum(y == 0) <= np.sum(y == 0) // 2)
+            scaled = StandardScaler().fit(X[train]).transform(X)
+            for name, score in all_scorers(scaled[train], seed).items():
+                clean[name].append(roc_auc_score(y[~train], -score(scaled[~train])))
+            for name, score in all_scorers(scale(X), seed).items():
+                dirty[name].append(roc_auc_score(y, -score(scale(X))))
+    print_means("ADBench, trained on half of the normal rows: mean AUROC", clean)
+    print_means("ADBench, trained on the whole table: mean AUROC", dirty)
+
+
+def images(data_dir):
+    for data_set in ["mnist", "fashion", "devanagari10"]:
+        X, y, X_test, y_test = data.images(data_dir, data_set)
+        results = defaultdict(list)
+        for novel in np.unique(y):
+            known = X[y != novel]
+            scorers = som_scorers(known, 0) | {
+                "5 nearest neighbours": neighbor_scorer(known)
+            }
+            for name, score in scorers.items():
+                results[name].append(roc_auc_score(y_test == novel, -score(X_test)))
+        print_means(f"{data_set}, each class left out in turn: mean AUROC", results)
+
+
+def speed(data_dir):
+    X, held_out = data.tall()
+    neighbors = best_seconds(neighbor_scorer(X), held_out, repeats=2)
+    print(f"\nScoring 20,000 tall rows: nearest neighbours take {neighbors:.2f} s")
+    for name, score in som_scorers(X, 0).items():
+        print(f"| {name} | {neighbors / best_seconds(score, held_out):.0f}x as fast |")
+
+
+def false_alarms(data_dir):
+    print(
+        "\nFresh rows flagged, from 4 Gaussian clusters: mean, least and most of 10 seeds"
+    )
+    for n_rows in [500, 20_000]:
+        for n_features in [5, 50]:
+            rates = []
+            for seed in range(10):
+                X, _ = make_blobs(n_rows + 20_000, n_features, centers=4, random_state=seed)
+                detector = SOMOutlierDetector(random_state=seed).fit(X[:n_rows])
+                rates.append(np.mean(detector.predict(X[n_rows:]) == -1))
+            print(
+                f"| {n_rows:,} | {n_features} | {np.mean(rates):.1%} "
+                f"| {min(rates):.1%} to {max(rates):.1%} |"
+            )
+
+
+def pump(data_dir):
+    print("\nSKAB, all runs pooled: F1, false alarms, missed faults")
+    for detector in [SOMOutlierDetector(random_state=0), IsolationForest(random_state=0)]:
+        alarms, faults = [], []
+        for X, fault in data.skab(data_dir):
+            X = StandardScaler().fit(X[:400]).transform(X)
+            alarms.append(detector.fit(X[:400]).predict(X[400:]) == -1)
+            faults.append(fault[400:])
+        alarms, faults = np.concatenate(alarms), np.concatenate(faults)
+        print(
+            f"| {type(detector).__name__} | {f1_score(faults, alarms):.3f} "
+            f"| {alarms[~faults].mean():.0%} | {1 - alarms[faults].mean():.0%} |"
+        )
+
+
+def main():
+    parts = {part.__name__: part for part in [tables, images, speed, false_alarms, pump]}
+    parser = data.parser(__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    args = parser.parse_args()
+    for name in args.only:
+        parts[name](args.data_dir)
+
+
+if __name__ == "__main__":
+    main()

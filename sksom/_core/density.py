@@ -1,0 +1,104 @@
+"""The map as a mixture of Student's t distributions, one for each unit.
+
+A unit's scale matrix is the covariance of its rows along their main directions, plus an
+isotropic part: the scatter that is left over, and a prior shared by the whole map.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln
+
+from sksom._core.cells import Cells
+from sksom._core.grid import Grid
+from sksom._core.types import Array
+
+# How many rows each prior is worth: the shared variance, the prototype as the mean, and
+# the weight of a unit without rows.
+_VARIANCE_PRIOR_ROWS = 10.0
+_MEAN_PRIOR_ROWS = 1.0
+_WEIGHT_PRIOR_ROWS = 1.0
+
+
+class Mixture(NamedTuple):
+    """Unit u has the scale matrix ``noise[u] * I + sum_r variances[u, r] * v v^T``."""
+
+    means: Array
+    directions: Array  # the v
+    variances: Array
+    noise: Array
+    log_peaks: Array  # the log of a unit's weight times its density at its mean
+    degrees: float
+
+    @property
+    def n_summed(self) -> int:
+        """How many of the units nearest to a row make up its density."""
+        n_units, n_features = self.means.shape
+        # Many units overlap in few dimensions; in more, the farther ones add little.
+        return min(n_units, n_units if n_features <= 3 else 8 if n_features <= 64 else 3)
+
+    def feature_shares(self, rows: Array, units: Array) -> Array:
+        """Split each row's squared, standardised gap to its unit among the features."""
+        used, position = np.unique(units, return_inverse=True)
+        along = np.array([self.variances[u] @ self.directions[u] ** 2 for u in used])
+        variances = along + self.noise[used, None]
+        squared = (rows - self.means[units]) ** 2 / variances[position]
+        squared[~squared.any(axis=1)] = 1  # no deviation, so no feature stands out
+        return squared / squared.sum(axis=1, keepdims=True)
+
+
+def prior_variance(cells: Cells, prototypes: Array, grid: Grid) -> float:
+    """Return a typical row's squared distance to its prototype, per feature."""
+    used = np.flatnonzero(cells.weights)
+    rows = _in_rows(cells) * cells.weights[used]
+    off_center = _squared_norms(cells.means[used] - prototypes[used])
+    squared = cells.scatter[used] / cells.weights[used] + off_center
+    # A mean of roots, so that one unit with a wild row does not blur all others.
+    within = np.average(squared**0.25, weights=rows) ** 4
+
+    # With few rows to a unit, prototypes sit on their rows and the distances above say
+    # little about new rows. The spacing of the prototypes does.
+    first, second = grid.sides()
+    gaps = _squared_norms(prototypes[first] - prototypes[second])
+    spacing = np.median(gaps) if len(gaps) else 0.0
+    share = len(used) / (len(used) + rows.sum())
+    variance = ((1 - share) * within + share * spacing) / prototypes.shape[1]
+    return float(variance) or 1.0
+
+
+def build_mixture(cells: Cells, prototypes: Array, prior: float) -> Mixture:
+    n_features = prototypes.shape[1]
+    in_rows = _in_rows(cells)
+    rows = in_rows * cells.weights
+    trust = (rows / (rows + _MEAN_PRIOR_ROWS)).astype(prototypes.dtype)
+    means = prototypes + trust[:, None] * (cells.means - prototypes)
+
+    leftover = np.maximum(cells.scatter - cells.spectrum.sum(axis=1), 0) / n_features
+    evidence = rows + _VARIANCE_PRIOR_ROWS
+    variances = in_rows * cells.spectrum / evidence[:, None]
+    noise = (_VARIANCE_PRIOR_ROWS * prior + in_rows * leftover) / evidence
+    # The directions are only as orthogonal as their precision allows.
+    noise += 100 * np.finfo(cells.directions.dtype).eps * variances.max(axis=1)
+
+    # Heavy tails suit tables. Over hundreds of features they would hide that a row is
+    # far for its unit, so there the tails approach a Gaussian's.
+    degrees = 3 + (n_features / 25) ** 3
+    log_determinants = n_features * np.log(noise) + np.log1p(variances.T / noise).sum(0)
+    weights = rows + _WEIGHT_PRIOR_ROWS
+    log_peaks = (
+        np.log(weights / weights.sum())
+        + gammaln((degrees + n_features) / 2)
+        - gammaln(degrees / 2)
+        - (n_features * np.log(degrees * np.pi) + log_determinants) / 2
+    )
+    directions = cells.directions.astype(prototypes.dtype, copy=False)
+    return Mixture(means, directions, variances, noise, log_peaks, degrees)
+
+
+def _in_rows(cells: Cells) -> float:
+    """Return how many rows a weight of 1 is worth: more when weights are fractions."""
+    return max(cells.counts.sum() / cells.weights.sum(), 1.0)
+
+
+def _squared_norms(vectors: Array) -> Array:
+    return np.einsum("ij,ij->i", vectors, vectors).astype(np.float64)

@@ -1,0 +1,52 @@
+"""The base of the estimators that fit a map and build on it."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.utils import Tags, check_random_state, get_tags
+from sklearn.utils._param_validation import HasMethods
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from sksom._base import Estimator
+from sksom._nesting import seeded_clone
+from sksom._restmap import ReSTMap
+
+CONSTRAINTS: dict[str, list[Any]] = {
+    "estimator": [None, HasMethods(["fit", "predict"])],
+    "random_state": ["random_state"],
+}
+
+
+class MapWrapper(MetaEstimatorMixin, Estimator):
+    """Leaves the checks on values to the map, so that it alone decides what it takes."""
+
+    estimator: BaseEstimator | None
+    random_state: int | np.random.RandomState | None
+    estimator_: BaseEstimator
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "estimator_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        inner = get_tags(ReSTMap() if self.estimator is None else self.estimator)
+        tags.input_tags.allow_nan = inner.input_tags.allow_nan
+        tags.input_tags.sparse = inner.input_tags.sparse
+        return tags
+
+    def _draw_seed(self) -> int:
+        if self.random_state is None:
+            return int(np.random.default_rng().integers(2**31 - 1))
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _new_map(self, default: ReSTMap, seed: int) -> BaseEstimator:
+        return seeded_clone(default if self.estimator is None else self.estimator, seed)
+
+    def _record_columns(self, X: Any) -> None:
+        validate_data(self, X, skip_check_array=True)
+
+    def _check_columns(self, X: Any) -> None:
+        check_is_fitted(self)
+        if len(getattr(X, "shape", ())) == 2:  # else the map has a better message
+            validate_data(self, X, reset=False, skip_check_array=True)
