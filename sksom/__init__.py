@@ -1,8 +1,17 @@
 """Energy-based self-organizing maps for scikit-learn."""
 
-from sksom import metrics
+from sksom import metrics, plot
+from sksom._classifier import SOMClassifier
+from sksom._cluster import SOMClusterer
 from sksom._outlier import SOMOutlierDetector
 from sksom._restmap import ReSTMap
 
-__all__ = ["ReSTMap", "SOMOutlierDetector", "metrics"]
+__all__ = [
+    "ReSTMap",
+    "SOMClassifier",
+    "SOMClusterer",
+    "SOMOutlierDetector",
+    "metrics",
+    "plot",
+]
 __version__ = "0.1.0"

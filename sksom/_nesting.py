@@ -11,25 +11,57 @@ from sksom._base import Estimator
 from sksom._restmap import ReSTMap
 
 
-def find_map(estimator: BaseEstimator, X: Any = None) -> tuple[ReSTMap, Any]:
-    """Return the fitted map inside an estimator, and X as that map receives it."""
+def unwrap(estimator: BaseEstimator) -> tuple[list[Pipeline], ReSTMap]:
+    """Return the preprocessing before the fitted map inside an estimator, and that map."""
     if isinstance(estimator, FrozenEstimator):
-        return find_map(estimator.estimator, X)
+        return unwrap(estimator.estimator)
     if isinstance(estimator, Pipeline):
-        if X is not None and len(estimator) > 1:
-            X = estimator[:-1].transform(X)
-        return find_map(estimator[-1], X)
+        later, som = unwrap(estimator[-1])
+        active = [
+            step for step in estimator.steps[:-1] if step[1] not in (None, "passthrough")
+        ]
+        return [Pipeline(active), *later] if active else later, som
     if isinstance(estimator, Estimator) or hasattr(estimator, "refit"):
         check_is_fitted(estimator)
     if isinstance(estimator, ReSTMap):
-        return estimator, X
+        return [], estimator
     if isinstance(estimator, Estimator):
-        return find_map(estimator.estimator_, X)
+        return unwrap(estimator.estimator_)
     if hasattr(estimator, "best_estimator_"):
-        return find_map(estimator.best_estimator_, X)
+        return unwrap(estimator.best_estimator_)
     raise ValueError(
         "Expected a map from sksom: alone, in one of its wrappers, as the last step of "
         f"a Pipeline or as the best estimator of a search. Got {estimator!r}."
+    )
+
+
+def find_map(estimator: BaseEstimator, X: Any = None) -> tuple[ReSTMap, Any]:
+    """Return the fitted map inside an estimator, and X as that map receives it."""
+    preprocessing, som = unwrap(estimator)
+    for steps in preprocessing if X is not None else []:
+        X = steps.transform(X)
+    return som, X
+
+
+def feature_names(estimator: BaseEstimator) -> list[str]:
+    """Return the names of the columns that the map receives."""
+    preprocessing, som = unwrap(estimator)
+    names = getattr(som, "feature_names_in_", None)
+    steps = [step for pipeline in preprocessing for _, step in pipeline.steps]
+    if names is None and all(hasattr(step, "get_feature_names_out") for step in steps):
+        for step in steps:
+            names = step.get_feature_names_out(names)
+    return [f"x{at}" for at in range(som.n_features_in_)] if names is None else list(names)
+
+
+def outermost(estimator: BaseEstimator) -> BaseEstimator:
+    """Return the estimator of this library that makes the predictions."""
+    if isinstance(estimator, FrozenEstimator):
+        return outermost(estimator.estimator)
+    if isinstance(estimator, Pipeline):
+        return outermost(estimator[-1])
+    return (
+        outermost(estimator.best_estimator_) if hasattr(estimator, "refit") else estimator
     )
 
 

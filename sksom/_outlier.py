@@ -18,12 +18,11 @@ from sksom._core.calibration import alarm_threshold, density_ceiling, is_wild, r
 from sksom._core.types import Array
 from sksom._nesting import find_map
 from sksom._parameters import AUTO
+from sksom._queries import feature_shares, squared_from_center
 from sksom._restmap import ReSTMap
 from sksom._validation import as_table
-from sksom._wrapper import CONSTRAINTS, MapWrapper
+from sksom._wrapper import CONSTRAINTS, MapWrapper, sized_map
 
-# A density gains more from a close fit than from a well ordered map.
-_RADIUS_END = 0.45
 # Each fold's map lacks only a tenth of the rows, so it scores like the final one.
 _FOLDS = 10
 # Calibration holds out enough rows to expect this many false alarms among them.
@@ -81,6 +80,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
     """
 
     __module__ = "sksom"
+    _held_out: Array  # the measures of the rows that set the threshold
     _parameter_constraints: ClassVar = {
         **CONSTRAINTS,
         "contamination": [AUTO, Interval(Real, 0, 0.5, closed="right")],
@@ -107,9 +107,8 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         """Fit the map and set the threshold. `y` is ignored."""
         self._validate_params()
         table = as_table(X)
-        side = min(max(round(math.sqrt(3 * math.sqrt(table.shape[0]))), 2), 40)
         with self._all_or_nothing():
-            self._start(table, ReSTMap((side, side), radius_end=_RADIUS_END), "fit")
+            self._start(table, sized_map(3 * table.shape[0] ** 0.5), "fit")
         return self
 
     @available_if(_can_stream)
@@ -119,7 +118,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         table = as_table(X)
         with self._all_or_nothing():
             if not self.__sklearn_is_fitted__():
-                self._start(table, ReSTMap(radius_end=_RADIUS_END), "partial_fit")
+                self._start(table, sized_map(100), "partial_fit")
                 return self
             if self.criterion != self._criterion:
                 raise ValueError("criterion cannot change in a stream. Call fit instead.")
@@ -169,7 +168,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         """
         self._check_columns(X)
         som, seen = find_map(self.estimator_, X)
-        shares, units = som._feature_shares(seen)
+        shares, units = feature_shares(som, seen)
         if hasattr(seen, "columns"):
             adapter = _get_adapter_from_container(seen)
             shares = adapter.create_container(shares, seen, list(seen.columns))
@@ -187,12 +186,12 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         self.estimator_ = learned(X)
         self._record_columns(X)
         if isinstance(template, FrozenEstimator) or self._rows_seen < 3:
-            self._held_out: Array = self._measure(self.estimator_, X)
+            self._held_out = self._measure(self.estimator_, X)
             self._set_offset(self._held_out)
             return
 
         som, seen = find_map(self.estimator_, X)
-        squared = som._squared_from_center(seen)
+        squared = squared_from_center(som, seen)
         tame = ~is_wild(remoteness(squared, squared))
         if not tame.all():
             self.estimator_ = learned(_pick(X, tame))
@@ -219,7 +218,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         """Return two columns: the map's own score, and the squared gap to its centre."""
         som, seen = find_map(estimator, X)
         score = som.energy if self._criterion == "energy" else som.score_samples
-        return np.column_stack([score(seen), som._squared_from_center(seen)])
+        return np.column_stack([score(seen), squared_from_center(som, seen)])
 
     def _scores(self, measures: Array) -> Array:
         scores, squared = measures.T

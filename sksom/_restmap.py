@@ -430,7 +430,7 @@ default="distances"
             retention = plan.stream_retention(streamed_rows, self._rows_seen)
             cells = Cells(**self._cells).faded(retention, rows.dtype)
         else:
-            cells = Cells.empty(*self.prototypes_.shape, rows.dtype)
+            cells = Cells.empty(plan.grid.n_units, self.n_features_in_, rows.dtype)
         rows.absorb_into(cells, labels)
         self._cells: dict[str, Array] = cells._asdict()
         self._prior_variance = prior_variance(cells, self.prototypes_, plan.grid)
@@ -487,39 +487,6 @@ default="distances"
         if self._checked("assign") == "energy":
             return rows.energies(self._prototypes(rows), self._objective())[0]
         return rows.nearest(self._prototypes(rows), 1)[0][:, 0]
-
-    def _squared_from_center(self, X: ArrayLike) -> Array:
-        """Return each row's squared distance from the middle of the training data."""
-        center = np.quantile(
-            self.prototypes_,
-            0.5,
-            0,
-            weights=self._cells["weights"],
-            method="inverted_cdf",
-            keepdims=True,
-        )
-        metric = self._geometry["metric"]
-        with self._checked_rows(X) as rows:
-            center = (as_directions(center) if metric == "cosine" else center).astype(
-                rows.dtype
-            )
-            distances = rows.nearest(center, 1)[1][:, 0].astype(np.float64)
-        return distances**2 if metric == "euclidean" else distances
-
-    def _feature_shares(self, X: ArrayLike) -> tuple[Array, Array]:
-        """Return each feature's share of a row's gap to its nearest unit, and that unit."""
-        with self._checked_rows(X) as rows:
-            units = rows.nearest(self._prototypes(rows), 1)[0][:, 0]
-            return self._mixture(rows).feature_shares(rows.to_numpy(), units), units
-
-    def _nearest(self, X: ArrayLike, count: int) -> tuple[Array, Array]:
-        """Return each row's nearest units, and their Euclidean or cosine distances."""
-        with self._checked_rows(X) as rows:
-            units, distances = rows.nearest(
-                self._prototypes(rows), min(count, self._grid.n_units)
-            )
-        squared = self._geometry["metric"] == "sqeuclidean"
-        return units, np.sqrt(distances) if squared else distances
 
 
 def _spanning(bounds: Array, points: Array) -> Array:

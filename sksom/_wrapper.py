@@ -9,13 +9,25 @@ from sklearn.utils._param_validation import HasMethods
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sksom._base import Estimator
-from sksom._nesting import seeded_clone
+from sksom._core.types import Array
+from sksom._nesting import find_map, seeded_clone
 from sksom._restmap import ReSTMap
 
 CONSTRAINTS: dict[str, list[Any]] = {
     "estimator": [None, HasMethods(["fit", "predict"])],
     "random_state": ["random_state"],
 }
+
+
+# The wrappers gain more from a close fit than from a well ordered map.
+_RADIUS_END = 0.45
+_LONGEST_SIDE = 40
+
+
+def sized_map(n_units: float) -> ReSTMap:
+    """Return the wrappers' default: a square map of about this many units."""
+    side = min(max(round(n_units**0.5), 2), _LONGEST_SIDE)
+    return ReSTMap((side, side), radius_end=_RADIUS_END)
 
 
 class MapWrapper(MetaEstimatorMixin, Estimator):
@@ -50,3 +62,8 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
         check_is_fitted(self)
         if len(getattr(X, "shape", ())) == 2:  # else the map has a better message
             validate_data(self, X, reset=False, skip_check_array=True)
+
+    def _units(self, X: Any) -> Array:
+        self._check_columns(X)
+        som, seen = find_map(self.estimator_, X)
+        return som.predict(seen)

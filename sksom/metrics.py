@@ -1,19 +1,176 @@
-"""Measures of a fitted map."""
+"""Measures of a fitted map, and scorers for model selection.
+
+``estimator`` is a fitted map: alone, in one of the wrappers, at the end of a Pipeline, or
+as the best estimator of a search. X is what ``estimator`` takes. Distances are measured
+where the map lives, after any preprocessing. They are Euclidean, also for a map trained
+on "sqeuclidean", or 1 - cosine similarity for a cosine map.
+"""
+
+from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.metrics.cluster import contingency_matrix
+from sklearn.utils import check_consistent_length, check_scalar, column_or_1d
 
-from sksom._restmap import ReSTMap
+from sksom._core.types import Array
+from sksom._nesting import find_map
+from sksom._queries import nearest_units, prototype_gaps, row_distances
 
-__all__ = ["quantization_error", "topographic_error"]
+__all__ = [
+    "hit_counts",
+    "neighborhood_preservation",
+    "neighborhood_preservation_scorer",
+    "purity_score",
+    "purity_scorer",
+    "quantization_error",
+    "quantization_scorer",
+    "topographic_error",
+    "topographic_scorer",
+    "trustworthiness",
+    "trustworthiness_scorer",
+    "u_matrix",
+]
 
 
-def quantization_error(estimator: ReSTMap, X: ArrayLike) -> float:
+def quantization_error(estimator: BaseEstimator, X: ArrayLike) -> float:
     """Return the mean distance from a row to its nearest prototype."""
-    return float(estimator._nearest(X, 1)[1].mean(dtype=np.float64))
+    return float(nearest_units(*find_map(estimator, X), 1)[1].mean(dtype=np.float64))
 
 
-def topographic_error(estimator: ReSTMap, X: ArrayLike) -> float:
-    """Return the share of rows whose two nearest units do not touch on the grid."""
-    units, _ = estimator._nearest(X, 2)
-    return float(np.mean(~estimator._grid.touching(units[:, 0], units[:, -1])))
+def topographic_error(estimator: BaseEstimator, X: ArrayLike) -> float:
+    """Return the share of rows whose two nearest units do not touch on the grid.
+
+    A square touches 8 others and a hexagon 6, also across a periodic boundary.
+    """
+    som, seen = find_map(estimator, X)
+    units, _ = nearest_units(som, seen, 2)
+    return float(np.mean(~som._grid.touching(units[:, 0], units[:, -1])))
+
+
+def u_matrix(estimator: BaseEstimator) -> Array:
+    """Return each prototype's mean distance to the 4 or 6 that share a side with it.
+
+    The result has the grid's shape. Ridges in it separate clusters.
+    """
+    som, _ = find_map(estimator)
+    first, second = som._grid.sides()
+    ends, gaps = np.r_[first, second], np.tile(prototype_gaps(som, first, second), 2)
+    totals = np.bincount(ends, gaps, som._grid.n_units)
+    counts = np.bincount(ends, minlength=len(totals))
+    return (totals / np.maximum(counts, 1)).reshape(som.grid_shape_)
+
+
+def hit_counts(estimator: BaseEstimator, X: ArrayLike) -> Array:
+    """Return how many rows fall on each unit, in the grid's shape."""
+    som, seen = find_map(estimator, X)
+    hits = np.bincount(som.predict(seen), minlength=som._grid.n_units)
+    return hits.reshape(som.grid_shape_)
+
+
+def purity_score(y_true: ArrayLike, y_pred: ArrayLike) -> float:
+    """Return the share of rows that have the commonest class of their unit or cluster.
+
+    Examples
+    --------
+    >>> purity_score(["a", "a", "b", "b"], [0, 0, 0, 1])
+    0.75
+    """
+    classes, groups = column_or_1d(y_true), column_or_1d(y_pred)
+    check_consistent_length(classes, groups)
+    table = contingency_matrix(classes, groups, sparse=True)
+    return float(table.max(axis=0).sum() / len(classes))
+
+
+def trustworthiness(
+    estimator: BaseEstimator, X: ArrayLike, *, n_neighbors: int = 5, max_samples: int = 2000
+) -> float:
+    """Return how far rows that are near on the map are near in the data; 1 is best.
+
+    This is Venna and Kaski's measure. Rows on equally distant units tie, and the result
+    is the mean over all ways to break the ties.
+
+    Parameters
+    ----------
+    estimator : fitted map
+    X : array-like of shape (n_samples, n_features)
+    n_neighbors : int, default=5
+        Less than half of n_samples.
+    max_samples : int, default=2000
+        With more rows, a fixed random choice of this many is compared with all rows.
+    """
+    return _rank_agreement(estimator, X, n_neighbors, max_samples, from_map=True)
+
+
+def neighborhood_preservation(
+    estimator: BaseEstimator, X: ArrayLike, *, n_neighbors: int = 5, max_samples: int = 2000
+) -> float:
+    """Return how far rows that are near in the data stay near on the map; 1 is best.
+
+    Also called continuity: `trustworthiness`, with the map and the data swapped.
+    """
+    return _rank_agreement(estimator, X, n_neighbors, max_samples, from_map=False)
+
+
+def quantization_scorer(estimator: BaseEstimator, X: ArrayLike, y: object = None) -> float:
+    """Return minus `quantization_error`, for ``scoring=``. It favours the largest map."""
+    return -quantization_error(estimator, X)
+
+
+def topographic_scorer(estimator: BaseEstimator, X: ArrayLike, y: object = None) -> float:
+    """Return minus `topographic_error`, for ``scoring=``."""
+    return -topographic_error(estimator, X)
+
+
+def trustworthiness_scorer(
+    estimator: BaseEstimator, X: ArrayLike, y: object = None
+) -> float:
+    """Return `trustworthiness`, for ``scoring=``."""
+    return trustworthiness(estimator, X)
+
+
+def neighborhood_preservation_scorer(
+    estimator: BaseEstimator, X: ArrayLike, y: object = None
+) -> float:
+    """Return `neighborhood_preservation`, for ``scoring=``."""
+    return neighborhood_preservation(estimator, X)
+
+
+def purity_scorer(estimator: BaseEstimator, X: ArrayLike, y: ArrayLike) -> float:
+    """Return the `purity_score` of the estimator's predictions, for ``scoring=``."""
+    return purity_score(y, estimator.predict(X))
+
+
+def _rank_agreement(
+    estimator: BaseEstimator, X: ArrayLike, k: int, max_samples: int, *, from_map: bool
+) -> float:
+    check_scalar(k, "n_neighbors", Integral, min_val=1)
+    check_scalar(max_samples, "max_samples", Integral, min_val=1)
+    som, seen = find_map(estimator, X)
+    units, grid = som.predict(seen), som._grid
+    n_rows = len(units)
+    if 2 * k >= n_rows:
+        raise ValueError(f"n_neighbors={k} must be less than half of the {n_rows} rows.")
+    origins = np.random.default_rng(0).choice(n_rows, min(max_samples, n_rows), False)
+    excess = 0.0
+    for origin, in_data in zip(origins, row_distances(som, seen, origins), strict=True):
+        # Rounding restores the ties between a hexagonal grid's irrational distances.
+        on_map = grid.distance(units[origin], np.arange(grid.n_units)).round(9)[units]
+        pair = np.delete(on_map, origin), np.delete(in_data, origin)
+        excess += _excess_rank(*(pair if from_map else pair[::-1]), k=k)
+    return 1 - 2 * excess / (len(origins) * k * (2 * n_rows - 3 * k - 1))
+
+
+def _excess_rank(choosing: Array, ranking: Array, *, k: int) -> float:
+    """Sum how far the k nearest by one distance rank beyond k by another."""
+    boundary = np.partition(choosing, k - 1)[k - 1]
+    chosen = np.flatnonzero(choosing <= boundary)
+    tied = choosing[chosen] == boundary
+    chances = np.where(tied, (k - np.sum(~tied)) / tied.sum(), 1)
+    # Each has one of the ranks from low + 1 to high, all equally likely.
+    ordered = np.sort(ranking)
+    low = ordered.searchsorted(ranking[chosen], "left")
+    high = ordered.searchsorted(ranking[chosen], "right")
+    above, below = np.maximum(high - k, 0.0), np.maximum(low - k, 0.0)
+    return float(chances @ ((above * (above + 1) - below * (below + 1)) / 2 / (high - low)))

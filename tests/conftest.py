@@ -2,6 +2,7 @@ import os
 
 # Without it, scikit-learn skips one of its estimator checks. SciPy reads it on import.
 os.environ["SCIPY_ARRAY_API"] = "1"
+os.environ["MPLBACKEND"] = "agg"
 
 import numpy as np
 import pytest

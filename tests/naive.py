@@ -72,3 +72,25 @@ def component_log_densities(X, mixture):
 def topographic_error(X, prototypes, on_grid):
     first, second = np.argsort(distances(X, prototypes), axis=1)[:, :2].T
     return np.mean(on_grid[first, second] > math.sqrt(2) + 1e-9)
+
+
+def u_matrix(prototypes, on_grid):
+    gaps = distances(prototypes, prototypes)
+    return [
+        gap[np.isclose(steps, 1)].mean() for gap, steps in zip(gaps, on_grid, strict=True)
+    ]
+
+
+def rank_agreement(choosing, ranking, k):
+    """Venna and Kaski's measure, averaged over every rank that a tied row could take."""
+    n, total = len(choosing), 0.0
+
+    def ranks(row, i, j):
+        others = np.delete(row, i)
+        first = np.sum(others < row[j] - 1e-9) + 1
+        return np.arange(first, np.sum(others <= row[j] + 1e-9) + 1)
+
+    for i, j in itertools.permutations(range(n), 2):
+        chosen = np.mean(ranks(choosing[i], i, j) <= k)
+        total += chosen * np.mean(np.maximum(ranks(ranking[i], i, j) - k, 0))
+    return 1 - 2 * total / (n * k * (2 * n - 3 * k - 1))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import skops.io
 from numpy.testing import assert_array_equal
+from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -13,9 +14,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
-from sksom import ReSTMap, SOMOutlierDetector
+from sksom import ReSTMap, SOMClassifier, SOMClusterer, SOMOutlierDetector
 
-ESTIMATORS = [ReSTMap(), SOMOutlierDetector()]
+ESTIMATORS = [ReSTMap(), SOMOutlierDetector(), SOMClusterer(), SOMClassifier()]
 
 
 @estimator_checks.parametrize_with_checks(ESTIMATORS)
@@ -69,6 +70,15 @@ def test_a_stored_stream_goes_on_exactly(digits, solver):
         assert_array_equal(
             copy.partial_fit(digits[200:400]).score_samples(digits), expected
         )
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=str)
+def test_a_stored_model_holds_no_private_class(estimator):
+    X, y = load_iris(return_X_y=True)
+    fitted = clone(estimator).fit(X, y)
+    trusted = ["sksom.ReSTMap", f"sksom.{type(fitted).__name__}"]
+    loaded = skops.io.loads(skops.io.dumps(fitted), trusted=trusted)
+    assert_array_equal(loaded.predict(X), fitted.predict(X))
 
 
 def test_a_newer_format_is_refused():

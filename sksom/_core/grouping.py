@@ -1,0 +1,113 @@
+"""Groups of units, and labels for units, from how the data connects them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import eigh
+from scipy.sparse.linalg import eigsh, splu
+from sklearn.cluster import KMeans
+from sklearn.preprocessing import normalize
+
+from sksom._core.types import Array
+
+# A row links its nearest unit to its second nearest and, more weakly, to the next ones,
+# which keeps a cluster whole where units have only a row or two.
+LINK_WEIGHTS = (1.0, 0.5, 0.25)
+# Units side by side on the grid are linked by a fraction of a row. For groups, that
+# settles which separate pieces belong together when there are more pieces than groups.
+# Votes should cross only into a piece that has none.
+_GRID_LINK_FOR_GROUPS = 0.01
+_GRID_LINK_FOR_VOTES = 1e-6
+_MOST_AUTOMATIC_GROUPS = 20
+# Eigenvalues below this all mean the same: a piece with next to no links to the rest.
+_NEGLIGIBLE_EIGENVALUE = 0.001
+_DENSE_UNITS = 1000
+# How many rows the neighbours' votes are worth. Below 1, they never overturn a majority.
+_NEIGHBOR_VOTES = 0.5
+# A link is too long beyond this many radii of its unit, unless that has only stray rows.
+_REACH = 8
+_LEAST_GROUP_ROWS = 3
+
+
+class UnitGraph(NamedTuple):
+    """A graph whose nodes are the units that have rows."""
+
+    units: Array  # the unit of each node
+    nodes: Array  # the node of each unit; for an empty one, the nearest node
+    hits: Array
+    links: sparse.csr_array  # by the rows
+    sides: Array  # the pairs of units that share a side
+
+    def connected(self, grid_link: float) -> sparse.csr_array:
+        """Return the links, with the grid's added so that no piece is cut off."""
+        first, second = self.nodes[self.sides]
+        on_grid = _both_ways(first, second, first != second, len(self.units))
+        return self.links + grid_link * on_grid.sign()
+
+
+def link_nodes(ranked: Array, distances: Array, n_nodes: int) -> sparse.csr_array:
+    """Return symmetric links, from each row's nearest nodes and their distances."""
+    total, nearest = sparse.csr_array((n_nodes, n_nodes)), ranked[:, 0]
+    if n_nodes == 1:
+        return total
+    hits = np.bincount(nearest, minlength=n_nodes)
+    radii = np.bincount(nearest, distances[:, 0], n_nodes) / np.maximum(hits, 1)
+    reach = _REACH * np.maximum(radii, np.median(distances[:, 1]) / 2)
+    for rank, weight in zip(range(1, ranked.shape[1]), LINK_WEIGHTS, strict=False):
+        # Every row has a second nearest unit, however far. Across a wide gap the link
+        # stays at home, which lets a small, remote group be a cluster of its own.
+        remote = (distances[:, rank] > reach[nearest]) & (
+            hits[nearest] >= _LEAST_GROUP_ROWS
+        )
+        others = np.where(remote, nearest, ranked[:, rank])
+        total += _both_ways(nearest, others, np.full(len(nearest), weight), n_nodes)
+    return total
+
+
+def group_nodes(graph: UnitGraph, n_groups: int | None, seed: int) -> Array:
+    """Cut the graph where it is weakest (a normalised cut). None finds the number."""
+    n_nodes = len(graph.units)
+    if n_groups == 1 or n_nodes == 1:
+        return np.zeros(n_nodes, np.intp)
+    if n_nodes == n_groups:
+        return np.arange(n_nodes)
+    links = graph.connected(_GRID_LINK_FOR_GROUPS)
+    values, vectors = _spectrum(links, n_groups or _MOST_AUTOMATIC_GROUPS + 1)
+    if n_groups is None:
+        # k weakly linked pieces show as k small eigenvalues, and then a jump.
+        values = np.append(values, 1)[: _MOST_AUTOMATIC_GROUPS + 1]
+        n_groups = 2 + int(np.diff(np.log(values[1:] + _NEGLIGIBLE_EIGENVALUE)).argmax())
+    kmeans = KMeans(n_groups, n_init=10, random_state=seed)
+    return kmeans.fit_predict(normalize(vectors[:, :n_groups]))
+
+
+def spread_votes(graph: UnitGraph, votes: Array) -> Array:
+    """Return each node's class shares: its own votes plus a little of its neighbours'."""
+    own = votes.sum(axis=1)
+    if len(votes) == 1:
+        return votes / own
+    neighbors = _NEIGHBOR_VOTES * normalize(
+        graph.connected(_GRID_LINK_FOR_VOTES), norm="l1"
+    )
+    system = sparse.diags_array(own + _NEIGHBOR_VOTES) - neighbors
+    return normalize(np.maximum(splu(system.tocsc()).solve(votes), 0), norm="l1")
+
+
+def _both_ways(first: Array, second: Array, weights: Array, size: int) -> sparse.csr_array:
+    one_way = sparse.csr_array((weights, (first, second)), (size, size), dtype=np.float64)
+    return one_way + one_way.T
+
+
+def _spectrum(links: sparse.csr_array, count: int) -> tuple[Array, Array]:
+    """Return the least eigenvalues of the normalised Laplacian, with their vectors."""
+    n_nodes = links.shape[0]
+    # SciPy's laplacian() would drop the links from a node to itself.
+    scaling = sparse.diags_array(links.sum(axis=1) ** -0.5)
+    laplacian = sparse.eye_array(n_nodes) - scaling @ links @ scaling
+    if n_nodes <= max(_DENSE_UNITS, 2 * count):
+        return eigh(laplacian.toarray(), subset_by_index=[0, min(count, n_nodes) - 1])
+    start = np.random.default_rng(0).normal(size=n_nodes)
+    values, vectors = eigsh(laplacian.tocsc(), count, sigma=-1e-6, v0=start)
+    order = values.argsort()
+    return values[order], vectors[:, order]

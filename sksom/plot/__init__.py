@@ -1,0 +1,33 @@
+"""Pictures of a fitted map, as displays in scikit-learn's style.
+
+``from_estimator`` takes a map: alone, in one of the wrappers, at the end of a Pipeline, or
+as the best estimator of a search. It draws on ``ax``, or on a new figure, and returns the
+display, which has ``ax_``, ``figure_`` and ``plot(ax)``. Nothing calls ``show``.
+Matplotlib is imported when the first picture is drawn.
+"""
+
+from sksom.plot._data import MeshDisplay, MosaicDisplay
+from sksom.plot._labels import ClassDisplay, ClusterDisplay, PlacementDisplay
+from sksom.plot._overview import OverviewDisplay
+from sksom.plot._training import ActivityDisplay, HistoryDisplay
+from sksom.plot._values import (
+    AdaptationDisplay,
+    ComponentPlanesDisplay,
+    HitsDisplay,
+    UMatrixDisplay,
+)
+
+__all__ = [
+    "ActivityDisplay",
+    "AdaptationDisplay",
+    "ClassDisplay",
+    "ClusterDisplay",
+    "ComponentPlanesDisplay",
+    "HistoryDisplay",
+    "HitsDisplay",
+    "MeshDisplay",
+    "MosaicDisplay",
+    "OverviewDisplay",
+    "PlacementDisplay",
+    "UMatrixDisplay",
+]

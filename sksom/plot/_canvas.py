@@ -1,0 +1,174 @@
+"""The base of all displays, and the drawing that they share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import column_or_1d
+
+from sksom._core.grid import Grid
+from sksom._core.types import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.collections import PolyCollection
+
+# Users' text is drawn as it is, also with a $ in it.
+PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+_MOST_CATEGORIES = 100
+
+
+class Display:
+    """Draws on one set of axes."""
+
+    def plot(self, ax: Axes | None = None) -> Self:
+        """Draw on ``ax``, or on a new figure."""
+        self.ax_ = ax or pyplot().subplots(layout="constrained")[1]
+        self.figure_ = self.ax_.figure
+        self._draw(self.ax_)
+        return self
+
+    def _draw(self, ax: Axes) -> None:
+        raise NotImplementedError
+
+
+class PanelDisplay:
+    """Draws several displays side by side. ``ax_`` is an array of their axes."""
+
+    def __init__(self, panels: Sequence[Display]) -> None:
+        self.panels = panels
+
+    def plot(self, ax: Axes | Sequence[Axes] | None = None) -> Self:
+        """Draw on one of ``ax`` for each panel, in place of one, or on a new figure."""
+        count = len(self.panels)
+        cols = count if count <= 3 else math.ceil(math.sqrt(count))
+        rows = math.ceil(count / cols)
+        if ax is None:
+            width = max(min(4.6, 16 / cols), 2.6)
+            size = (width * cols, 0.8 * width * rows)
+            ax = pyplot().subplots(figsize=size, layout="constrained")[1]
+        axes = np.ravel(np.array(ax, dtype=object))
+        if len(axes) == 1 and count > 1:
+            figure, cells = (
+                axes[0].figure,
+                axes[0].get_subplotspec().subgridspec(rows, cols),
+            )
+            axes[0].remove()
+            axes = np.array([figure.add_subplot(cells[at]) for at in range(count)])
+        if len(axes) < count:
+            raise ValueError(f"There are {count} panels, but ax holds {len(axes)} axes.")
+        self.ax_, self.figure_ = axes[:count], axes[0].figure
+        for panel, panel_ax in zip(self.panels, self.ax_, strict=True):
+            panel.plot(panel_ax)
+        return self
+
+
+def pyplot() -> ModuleType:
+    try:
+        import matplotlib.pyplot
+    except ImportError as error:
+        raise ImportError("sksom.plot needs matplotlib: pip install matplotlib") from error
+    return matplotlib.pyplot
+
+
+def cell_corners(grid: Grid) -> Array:
+    """Return the corners of every unit's square or hexagon, which tile the plane."""
+    count = 6 if grid.hexagonal else 4
+    angles = (np.arange(count) + 0.5) * 2 * np.pi / count
+    corners = np.c_[np.cos(angles), np.sin(angles)] / (2 * np.cos(np.pi / count))
+    return grid.coordinates()[:, None] + corners
+
+
+def draw_cells(ax: Axes, grid: Grid, title: str, **style: Any) -> PolyCollection:
+    """Draw the units, with the first row at the top as in an image."""
+    from matplotlib.collections import PolyCollection
+
+    corners = cell_corners(grid)
+    # Edges in the cells' own colour close the seams that antialiasing leaves.
+    style.setdefault("edgecolors", "face")
+    cells = PolyCollection(list(corners), linewidths=0.3, **style)
+    ax.add_collection(cells)
+    (left, top), (right, bottom) = corners.min(axis=(0, 1)), corners.max(axis=(0, 1))
+    ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
+    label_grid(ax, grid, title)
+    return cells
+
+
+def label_grid(ax: Axes, grid: Grid, title: str) -> None:
+    """Mark row and column numbers, so that a unit can be read off the picture."""
+    from matplotlib.ticker import MaxNLocator
+
+    def ticks(length: int) -> Array:
+        values = np.array(MaxNLocator(5, integer=True).tick_values(0, length), int)
+        return np.unique(values[(values >= 0) & (values < length)])
+
+    ax.set_xticks(ticks(grid.cols))
+    ax.set_yticks(ticks(grid.rows) * grid.row_height, ticks(grid.rows).astype(str))
+    ax.tick_params(length=0, labelsize="small")
+    ax.set_frame_on(False)
+    ax.set_title(title, **PLAIN_TEXT)
+
+
+def add_colorbar(ax: Axes, mappable: Any, label: str = "") -> Any:
+    # A wide map does not fill the height of its axes, and neither should its scale.
+    shrink = np.clip(1.1 * ax.get_data_ratio(), 0.4, 1)
+    return ax.figure.colorbar(mappable, ax=ax, label=label, shrink=shrink)
+
+
+def draw_segments(ax: Axes, segments: Array, **style: Any) -> Any:
+    from matplotlib.collections import LineCollection
+
+    return ax.add_collection(LineCollection(list(segments), **style))
+
+
+def inner_sides(grid: Grid) -> tuple[Array, Array]:
+    """Return the pairs of units that share a side in the picture, which does not wrap."""
+    return Grid(grid.rows, grid.cols, grid.hexagonal).sides()
+
+
+def encode_labels(y: ArrayLike, n_rows: int) -> tuple[Array, Array]:
+    """Return the distinct labels, and the position of each row's label among them."""
+    labels = column_or_1d(y)
+    if len(labels) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(labels)} labels.")
+    # Text mixed with missing values or numbers cannot be sorted as it is.
+    names, codes = np.unique(
+        labels.astype(str) if labels.dtype == object else labels, return_inverse=True
+    )
+    if len(names) > _MOST_CATEGORIES:
+        raise ValueError(
+            f"y has {len(names)} distinct values, and at most {_MOST_CATEGORIES} can be "
+            "told apart by colour. Group them first."
+        )
+    return names, codes
+
+
+def add_legend(ax: Axes, names: Sequence[Any] | Array, title: str | None = None) -> Array:
+    """Give each category a colour and a line in the legend, and return the colours."""
+    from matplotlib import colormaps
+    from matplotlib.patches import Patch
+
+    count = len(names)
+    if count <= 20:
+        colors = colormaps["tab10" if count <= 10 else "tab20"](np.arange(count))
+    else:
+        colors = colormaps["viridis"](np.linspace(0, 1, count))
+    legend = ax.legend(
+        [Patch(facecolor=color) for color in colors],
+        ["."] * count,
+        title=title,
+        loc="center left",
+        bbox_to_anchor=(1.01, 0.5),
+        ncols=math.ceil(count / 20),
+        fontsize="small",
+        frameon=False,
+    )
+    # Set afterwards, since some versions skip labels that start with an underscore.
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=str(name), **PLAIN_TEXT)
+    return colors

@@ -1,0 +1,185 @@
+"""Displays of classes, clusters and single rows on the grid."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from sksom._core.types import Array
+from sksom._nesting import find_map, outermost
+from sksom.metrics import u_matrix
+from sksom.plot._canvas import (
+    PLAIN_TEXT,
+    Display,
+    add_legend,
+    draw_cells,
+    draw_segments,
+    encode_labels,
+    inner_sides,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_CELL_RADIUS = 0.47
+_GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
+
+
+class ClassDisplay(Display):
+    """A pie of the classes on each unit, with an area that grows with its hits.
+
+    ``counts`` has a row for each unit and a column for each of ``classes``.
+    """
+
+    def __init__(self, estimator: BaseEstimator, X: ArrayLike, y: ArrayLike) -> None:
+        som, seen = find_map(estimator, X)
+        units, self.grid = som.predict(seen), som._grid
+        self.classes, codes = encode_labels(y, len(units))
+        self.counts = np.zeros((self.grid.n_units, len(self.classes)), np.intp)
+        np.add.at(self.counts, (units, codes), 1)
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: BaseEstimator, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None
+    ) -> Self:
+        """Draw the class make-up of each unit."""
+        return cls(estimator, X, y).plot(ax)
+
+    def _draw(self, ax: Axes) -> None:
+        from matplotlib.collections import PatchCollection
+        from matplotlib.patches import Wedge
+
+        draw_cells(ax, self.grid, "Classes", facecolors="0.97", edgecolors="0.85")
+        colors = add_legend(ax, self.classes)
+        hits, centers = self.counts.sum(axis=1), self.grid.coordinates()
+        # A few crowded units would shrink all other pies to dots.
+        fullness = np.minimum(hits / np.quantile(hits[hits > 0], 0.75), 1)
+        units, codes = np.nonzero(self.counts)
+        ends = 360 * self.counts.cumsum(axis=1)[units, codes] / hits[units]
+        starts = ends - 360 * self.counts[units, codes] / hits[units]
+        radii = _CELL_RADIUS * np.sqrt(np.maximum(fullness[units], 0.1))
+        wedges = list(map(Wedge, centers[units], radii, starts, ends))
+        self.wedges_ = ax.add_collection(
+            PatchCollection(wedges, facecolors=colors[codes], linewidths=0)
+        )
+
+
+class ClusterDisplay(Display):
+    """Units coloured by their cluster or class, with ``borders_`` between the groups."""
+
+    def __init__(
+        self, estimator: BaseEstimator, unit_labels: ArrayLike | None = None
+    ) -> None:
+        self.grid = find_map(estimator)[0]._grid
+        if unit_labels is None:
+            unit_labels = getattr(outermost(estimator), "unit_labels_", None)
+        if unit_labels is None or np.size(unit_labels) != self.grid.n_units:
+            raise ValueError(
+                "Pass a fitted SOMClusterer or SOMClassifier, or unit_labels with a label "
+                f"for each of the {self.grid.n_units} units."
+            )
+        self.groups, self.codes = encode_labels(np.ravel(unit_labels), self.grid.n_units)
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: BaseEstimator,
+        *,
+        unit_labels: ArrayLike | None = None,
+        ax: Axes | None = None,
+    ) -> Self:
+        """Draw the groups of a `SOMClusterer` or `SOMClassifier`, or ``unit_labels``."""
+        return cls(estimator, unit_labels).plot(ax)
+
+    def _draw(self, ax: Axes) -> None:
+        colors = add_legend(ax, self.groups)
+        self.cells_ = draw_cells(
+            ax, self.grid, "Groups of units", facecolors=colors[self.codes]
+        )
+        pairs = np.array(inner_sides(self.grid))
+        first, second = self.grid.coordinates()[
+            pairs[:, np.ptp(self.codes[pairs], axis=0) > 0]
+        ]
+        half_side = 0.5 / np.sqrt(3) if self.grid.hexagonal else 0.5
+        middle, along = (
+            (first + second) / 2,
+            (second - first)[:, ::-1] * [half_side, -half_side],
+        )
+        segments = np.stack([middle - along, middle + along], axis=1)
+        self.borders_ = draw_segments(ax, segments, colors="black", capstyle="round")
+
+
+class PlacementDisplay(Display):
+    """Rows as dots on their units, over the U-matrix; ``positions`` holds their (x, y)."""
+
+    def __init__(
+        self,
+        estimator: BaseEstimator,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        names: ArrayLike | None = None,
+    ) -> None:
+        som, seen = find_map(estimator, X)
+        units, self.grid, self.background = som.predict(seen), som._grid, u_matrix(som)
+        self.positions = self.grid.coordinates()[units] + _spread_within_cells(units)
+        self.classes, self.codes = encode_labels(
+            np.full(len(units), "rows") if y is None else y, len(units)
+        )
+        self.names = np.array([]) if names is None else np.ravel(names)
+        if names is not None and len(self.names) != len(units):
+            raise ValueError(
+                f"X has {len(units)} rows, but there are {len(self.names)} names."
+            )
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: BaseEstimator,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        names: ArrayLike | None = None,
+        ax: Axes | None = None,
+    ) -> Self:
+        """Place rows on the map, coloured by ``y`` and annotated with ``names``."""
+        return cls(estimator, X, y, names).plot(ax)
+
+    def _draw(self, ax: Axes) -> None:
+        title = "Rows on the map"
+        cells = draw_cells(
+            ax, self.grid, title, array=self.background.ravel(), cmap="gray_r"
+        )
+        ax.figure.colorbar(
+            cells, ax=ax, location="bottom", shrink=0.5, label="distance to neighbours"
+        )
+        self.scatter_ = ax.scatter(
+            self.positions[:, 0],
+            self.positions[:, 1],
+            s=np.clip(6000 / len(self.positions), 5, 40),
+            c=add_legend(ax, self.classes)[self.codes],
+            edgecolors="white",
+            linewidths=0.3,
+        )
+        box = {"facecolor": "white", "alpha": 0.7, "pad": 0.5, "linewidth": 0}
+        for name, position in zip(self.names, self.positions, strict=False):
+            ax.annotate(
+                str(name),
+                position,
+                xytext=(4, 4),
+                textcoords="offset points",
+                fontsize="small",
+                bbox=box,
+                **PLAIN_TEXT,
+            )
+
+
+def _spread_within_cells(units: Array) -> Array:
+    """Return offsets that lay each unit's rows out like a sunflower's seeds."""
+    order, hits = units.argsort(kind="stable"), np.bincount(units)
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(units)) - (hits.cumsum() - hits)[units[order]]
+    radius, angle = _CELL_RADIUS * np.sqrt(rank / hits[units]), rank * _GOLDEN_ANGLE
+    return radius[:, None] * np.c_[np.cos(angle), np.sin(angle)]

@@ -1,0 +1,85 @@
+"""Displays of how training went."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_scalar
+
+from sksom._nesting import find_map
+from sksom._queries import log_activities
+from sksom.plot._canvas import Display
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class ActivityDisplay(Display):
+    """A histogram of one unit's activities, beside the log-normal that it is held to."""
+
+    def __init__(
+        self, estimator: BaseEstimator, X: ArrayLike, unit: int | None = None
+    ) -> None:
+        som, seen = find_map(estimator, X)
+        rows, cols = som.grid_shape_
+        self.unit = rows // 2 * cols + cols // 2 if unit is None else unit
+        check_scalar(self.unit, "unit", Integral, min_val=0, max_val=rows * cols - 1)
+        self.log_activities = log_activities(som, seen, self.unit)
+        self.median, self.spread = som.activity_median, som.activity_spread
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: BaseEstimator,
+        X: ArrayLike,
+        *,
+        unit: int | None = None,
+        ax: Axes | None = None,
+    ) -> Self:
+        """Draw the activities of ``unit``, by default the middle one, on a log scale."""
+        return cls(estimator, X, unit).plot(ax)
+
+    def _draw(self, ax: Axes) -> None:
+        mean, deviation = np.log(self.median), np.log(self.spread)
+        edges = mean + deviation * np.linspace(-4.5, 4.5, 46)
+        # The outer bins take in all that lies beyond them.
+        counts, _ = np.histogram(np.clip(self.log_activities, edges[0], edges[-1]), edges)
+        density = counts / (counts.sum() * np.diff(edges))
+        self.histogram_ = ax.stairs(density, np.exp(edges), fill=True, label="measured")
+        z = np.linspace(-4.5, 4.5, 200)
+        target = np.exp(-(z**2) / 2) / (deviation * np.sqrt(2 * np.pi))
+        (self.line_,) = ax.plot(np.exp(mean + deviation * z), target, "C1", label="target")
+        ax.set(xscale="log", xlabel="activity", ylabel="density of its logarithm")
+        ax.set_title(f"Activities of unit {self.unit}")
+        ax.legend()
+
+
+class HistoryDisplay(Display):
+    """The energy and the radius at each step. The radius is on ``radius_ax_``."""
+
+    def __init__(self, estimator: BaseEstimator) -> None:
+        som, _ = find_map(estimator)
+        self.history = som.history_
+        self.steps = np.arange(som.n_iter_ - len(som.history_["energy"]), som.n_iter_)
+
+    @classmethod
+    def from_estimator(cls, estimator: BaseEstimator, *, ax: Axes | None = None) -> Self:
+        """Draw the course of training."""
+        return cls(estimator).plot(ax)
+
+    def _draw(self, ax: Axes) -> None:
+        self.radius_ax_ = ax.twinx()
+        marker = "." if len(self.steps) < 100 else ""
+        lines = [
+            *ax.plot(self.steps, self.history["energy"], f"C0{marker}-", label="energy"),
+            *self.radius_ax_.plot(
+                self.steps, self.history["radius"], "C1--", label="radius"
+            ),
+        ]
+        ax.set(xlabel="step", ylabel="energy", title="Training")
+        self.radius_ax_.set(ylabel="radius in grid steps", ylim=(0, None))
+        self.radius_ax_.legend(handles=lines, loc="center right")
