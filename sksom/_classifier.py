@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import assert_all_finite, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -78,16 +79,9 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
             raise ValueError(
                 "SOMClassifier requires y to be passed, but the target y is None."
             )
-        table, labels = as_table(X), column_or_1d(y, warn=True)
-        check_consistent_length(table, labels)
-        labeled = ~_is_marker(labels, self.unlabeled)
-        if not labeled.any():
-            raise ValueError(f"No row has a label: all of y is {self.unlabeled!r}.")
-        labels = labels[labeled]
-        if labels.dtype == object and not isinstance(labels[0], str):
-            labels = np.array(
-                labels.tolist()
-            )  # numbers that a text marker had made objects
+        table = as_table(X)
+        labels, labeled = self._known_labels(y)
+        check_consistent_length(table, labeled)
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
         default = sized_map(12 * table.shape[0] ** 0.5)
@@ -113,6 +107,30 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         """Return the class shares of each row's unit, in the order of `classes_`."""
         units = self._units(X)
         return self.unit_proba_[units]
+
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the accuracy on the rows that have a label."""
+        labels, labeled = self._known_labels(y)
+        check_consistent_length(X, labeled, sample_weight)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[labeled]
+        return float(
+            accuracy_score(labels, self.predict(X)[labeled], sample_weight=weights)
+        )
+
+    def _known_labels(self, y: ArrayLike) -> tuple[Array, Array]:
+        """Return the labels that are not the marker, and which rows have them."""
+        if isinstance(y, list) and self.unlabeled is not None:
+            y = np.array(y, object)  # or one text marker would turn all numbers into text
+        labels = column_or_1d(y, warn=True)
+        labeled = ~_is_marker(labels, self.unlabeled)
+        if len(labels) and not labeled.any():
+            raise ValueError(f"No row has a label: all of y is {self.unlabeled!r}.")
+        labels = labels[labeled]
+        if labels.dtype == object and not any(isinstance(label, str) for label in labels):
+            labels = np.array(labels.tolist())
+        return labels, labeled
 
 
 def _is_marker(labels: Array, marker: float | str | None) -> Array:

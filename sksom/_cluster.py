@@ -31,7 +31,7 @@ class SOMClusterer(ClusterMixin, MapWrapper):
         Is cloned and fitted, unless it is in a `FrozenEstimator`. None is a `ReSTMap` with
         about 4 * sqrt(n_samples) units.
     n_clusters : int or "auto", default="auto"
-        "auto" takes the number from 2 to 20 that separates the units most clearly.
+        "auto" takes the number from 2 to 50 that separates the units most clearly.
     clusterer : scikit-learn clusterer or None, default=None
         Groups the prototypes of the units that have rows, weighted by their hits if it
         takes weights. A number as `n_clusters` replaces its own. Its noise label, -1,
@@ -116,13 +116,15 @@ class SOMClusterer(ClusterMixin, MapWrapper):
             return group_nodes(graph, wanted, seed)
         clusterer = seeded_clone(self.clusterer, seed)
         if wanted:
-            params = clusterer.get_params(deep=False)
-            name = next((n for n in ("n_clusters", "n_components") if n in params), None)
-            if name is None:
+            kinds = ("n_clusters", "n_components")
+            names = [name for name in clusterer.get_params() if name.endswith(kinds)]
+            if not names:
                 raise ValueError(
                     f"{type(clusterer).__name__} finds the number of clusters itself, so "
                     "n_clusters must be 'auto'."
                 )
+            # In a Pipeline the last step counts, and SpectralClustering has both.
+            name = max(reversed(names), key=lambda name: name.endswith("n_clusters"))
             clusterer.set_params(**{name: wanted})
         weighted = has_fit_parameter(clusterer, "sample_weight")
         options = {"sample_weight": graph.hits} if weighted else {}

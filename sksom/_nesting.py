@@ -65,6 +65,13 @@ def outermost(estimator: BaseEstimator) -> BaseEstimator:
     )
 
 
+def is_frozen(estimator: BaseEstimator) -> bool:
+    """Tell whether fitting the estimator leaves its map as it is."""
+    if isinstance(estimator, Pipeline):
+        return is_frozen(estimator[-1])
+    return isinstance(estimator, FrozenEstimator)
+
+
 def seeded_clone(estimator: BaseEstimator, seed: int | None) -> BaseEstimator:
     """Return an unfitted copy, with the seed wherever the user has set none."""
     copy = clone(estimator)

@@ -7,16 +7,21 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OutlierMixin, clone
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils._set_output import _get_adapter_from_container
 from sklearn.utils.metaestimators import available_if
 
 from sksom._base import is_auto
-from sksom._core.calibration import alarm_threshold, density_ceiling, is_wild, remoteness
+from sksom._core.calibration import (
+    alarm_threshold,
+    calibration_folds,
+    density_ceiling,
+    is_wild,
+    remoteness,
+)
 from sksom._core.types import Array
-from sksom._nesting import find_map
+from sksom._nesting import feature_names, find_map, is_frozen, unwrap
 from sksom._parameters import AUTO
 from sksom._queries import feature_shares, squared_from_center
 from sksom._restmap import ReSTMap
@@ -32,7 +37,7 @@ _CALIBRATION_ALARMS = 100
 def _can_stream(detector: "SOMOutlierDetector") -> bool:
     estimator = ReSTMap() if detector.estimator is None else detector.estimator
     # FrozenEstimator passes partial_fit on, which would change the user's map.
-    return hasattr(estimator, "partial_fit") and not isinstance(estimator, FrozenEstimator)
+    return hasattr(estimator, "partial_fit") and not is_frozen(estimator)
 
 
 class SOMOutlierDetector(OutlierMixin, MapWrapper):
@@ -47,8 +52,9 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         10 x 10 for a stream. A fitted map in a `FrozenEstimator` is only calibrated, so
         give `fit` rows that it has not seen.
     contamination : float in (0, 0.5] or "auto", default="auto"
-        A number is the share of the training rows to flag; in a stream, of the recent
-        rows. "auto" sets the threshold by `false_alarm_rate`.
+        A number is the share of the training rows to flag, for `fit_predict`: a larger
+        share of fresh rows will be. In a stream it is the share of the recent rows,
+        scored before they were learned. "auto" sets the threshold by `false_alarm_rate`.
     false_alarm_rate : float in (0, 1), default=0.05
         The share of fresh normal rows to flag, calibrated on held-out rows.
     criterion : {"density", "energy"}, default="density"
@@ -113,7 +119,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
 
     @available_if(_can_stream)
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Learn from one more batch of any size, and let the threshold follow."""
+        """Learn from a batch of new rows, of any size, and let the threshold follow."""
         self._validate_params()
         table = as_table(X)
         with self._all_or_nothing():
@@ -167,47 +173,41 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
             Only with `return_units`.
         """
         self._check_columns(X)
-        som, seen = find_map(self.estimator_, X)
-        shares, units = feature_shares(som, seen)
-        if hasattr(seen, "columns"):
-            adapter = _get_adapter_from_container(seen)
-            shares = adapter.create_container(shares, seen, list(seen.columns))
+        shares, units = feature_shares(*find_map(self.estimator_, X))
+        if hasattr(X, "columns"):
+            preprocessed = bool(unwrap(self.estimator_)[0])
+            names = feature_names(self.estimator_) if preprocessed else list(X.columns)
+            shares = _get_adapter_from_container(X).create_container(shares, X, names)
         return (shares, units) if return_units else shares
 
     def _start(self, X: Any, default: ReSTMap, method: str) -> None:
         seed = self._draw_seed()
         template = self._new_map(default, seed)
-
-        def learned(rows: Any) -> BaseEstimator:
-            return getattr(clone(template), method)(rows, None)
-
         self._criterion: str = self.criterion
         self._rows_seen: int = X.shape[0]
-        self.estimator_ = learned(X)
+        self.estimator_ = _learned(template, method, X)
         self._record_columns(X)
-        if isinstance(template, FrozenEstimator) or self._rows_seen < 3:
+        if is_frozen(template) or self._rows_seen < 3:
             self._held_out = self._measure(self.estimator_, X)
-            self._set_offset(self._held_out)
-            return
-
-        som, seen = find_map(self.estimator_, X)
-        squared = squared_from_center(som, seen)
-        tame = ~is_wild(remoteness(squared, squared))
-        if not tame.all():
-            self.estimator_ = learned(_pick(X, tame))
-
-        folds = np.random.default_rng(seed).permutation(self._rows_seen) % _FOLDS
-        n_folds = math.ceil(_FOLDS * min(self._calibration_rows / self._rows_seen, 1))
-        self._held_out = np.vstack(
-            [
-                self._measure(
-                    learned(_pick(X, tame & (folds != fold))), _pick(X, folds == fold)
-                )
-                for fold in range(min(n_folds, self._rows_seen))
-            ]
-        )
+        else:
+            squared = squared_from_center(*find_map(self.estimator_, X))
+            tame = ~is_wild(remoteness(squared, squared))
+            if not tame.all():
+                self.estimator_ = _learned(template, method, _pick(X, tame))
+            self._held_out = self._cross_measure(X, tame, method, seed)
         by_rate = is_auto(self.contamination)
         self._set_offset(self._held_out if by_rate else self._measure(self.estimator_, X))
+
+    def _cross_measure(self, X: Any, tame: Array, method: str, seed: int) -> Array:
+        """Measure rows with maps that have not seen them. Preprocessing stays as fitted."""
+        som, seen = find_map(self.estimator_, X)
+        folds = calibration_folds(len(tame), _FOLDS, seed)
+        n_folds = math.ceil(_FOLDS * min(self._calibration_rows / len(tame), 1))
+        measures = []
+        for fold in np.unique(folds)[:n_folds]:
+            other = _learned(som, method, _pick(seen, tame & (folds != fold)))
+            measures.append(self._measure(other, _pick(seen, folds == fold)))
+        return np.vstack(measures)
 
     @property
     def _calibration_rows(self) -> int:
@@ -233,6 +233,10 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
             self.offset_ = alarm_threshold(scores, self.false_alarm_rate)
         else:
             self.offset_ = float(np.quantile(scores, float(self.contamination)))
+
+
+def _learned(template: BaseEstimator, method: str, X: Any) -> BaseEstimator:
+    return getattr(clone(template), method)(X, None)
 
 
 def _pick(X: Any, mask: Array) -> Any:

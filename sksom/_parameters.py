@@ -20,6 +20,7 @@ AUTO = StrOptions({"auto"})
 _COUNT = Interval(Integral, 1, None, closed="left")
 _POSITIVE = Interval(Real, 0, None, closed="neither")
 _NON_NEGATIVE = Interval(Real, 0, None, closed="left")
+_RADIUS = Interval(Real, 0, 1e6, closed="both")
 
 CONSTRAINTS: dict[str, list[Any]] = {
     "grid_shape": [AUTO, "array-like"],
@@ -28,15 +29,15 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "metric": [StrOptions(set(METRIC_SLOPES))],
     "solver": [StrOptions(set(SOLVERS))],
     "schedule": [StrOptions({"exponential", "linear", "energy"})],
-    "radius_start": [AUTO, _NON_NEGATIVE],
-    "radius_end": [AUTO, _NON_NEGATIVE],
+    "radius_start": [AUTO, _RADIUS],
+    "radius_end": [AUTO, _RADIUS],
     "self_adaptation": [StrOptions({"late", "always", "never"})],
     "activity_median": [_POSITIVE],
     "activity_spread": [Interval(Real, 1, None, closed="neither")],
     "init": [StrOptions({"pca", "sample", "random"}), "array-like"],
     "assign": [StrOptions({"nearest", "energy"})],
     "output": [StrOptions({"distances", "activities", "log_activities", "coordinates"})],
-    "softmax_beta": [None, _POSITIVE],
+    "softmax_beta": [None, Interval(Real, 0, 1e9, closed="right")],
     "adaptation_rate": [AUTO, Interval(Real, 0, 1, closed="right")],
     "phases": [AUTO, "array-like"],
     "plateau_tol": [_NON_NEGATIVE],
@@ -53,11 +54,14 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "verbose": ["verbose"],
 }
 
-_STREAM_MEMORY_ROWS_PER_UNIT = 30
+_STREAM_MEMORY_ROWS_PER_UNIT = 20
 
 
 def make_plan(params: dict[str, Any], grid: Grid, *, warm: bool) -> Plan:
     """Resolve the parameters for a grid. A warm map is already ordered."""
+
+    # Small NumPy types would overflow in the arithmetic on steps and rows.
+    params = {name: int(v) if isinstance(v, Integral) else v for name, v in params.items()}
 
     def chosen(name: str, automatic: Value) -> Value:
         return automatic if is_auto(params[name]) else params[name]
@@ -99,7 +103,7 @@ def make_plan(params: dict[str, Any], grid: Grid, *, warm: bool) -> Plan:
         phases=check_phases(
             chosen("phases", (0, 0, 0.75) if batch else (0.01, 0.05, 0.75))
         ),
-        max_iter=int(chosen("max_iter", max_iter)),
+        max_iter=chosen("max_iter", max_iter),
         batch_size=chosen("batch_size", None),
         tol=params["tol"],
     )

@@ -31,6 +31,7 @@ from sksom._validation import (
     check_grid_shape,
     check_initial_prototypes,
     check_rows,
+    check_spread,
     check_weights,
     working_dtype,
 )
@@ -58,8 +59,9 @@ class ReSTMap(TransformerMixin, Estimator):
         The distance between a row and a prototype. "cosine" is 1 - cosine similarity,
         and gives prototypes of length 1.
     solver : {"batch", "sgd", "adam"}, default="batch"
-        "batch" moves each prototype to its optimum and needs no learning rate. "sgd" is
-        the paper's Algorithm 1, and "adam" follows the same gradient.
+        "batch" needs no learning rate: it orders the map by moving prototypes to the means
+        of their nearest rows, then settles on the energy. "sgd" is the paper's Algorithm
+        1, and "adam" follows the same gradient; wild values in X disturb both more.
     schedule : {"exponential", "linear", "energy"}, default="exponential"
         How the radius falls. "energy" shrinks it whenever the energy stops rising.
     radius_start : float or "auto", default="auto"
@@ -72,7 +74,8 @@ class ReSTMap(TransformerMixin, Estimator):
         When each unit gets a selectivity and an offset of its own: in the last steps of
         `fit`, in all steps (the paper), or never (Heskes' map).
     activity_median : float, default=0.1
-        The geometric mean that each unit's activities are held to.
+        The geometric mean that each unit's activities are held to. Without
+        self-adaptation, it holds for all units together.
     activity_spread : float, default=3.0
         Their geometric standard deviation, above 1.
     init : {"pca", "sample", "random"} or array of shape (n_units, n_features), \
@@ -88,7 +91,7 @@ default="distances"
         unit. Can be changed after `fit`.
     softmax_beta : float, default=None
         Train on the softmax form of the energy with this beta. None is its hard limit,
-        which is faster.
+        which is faster. The batch solver uses it only while it settles.
     adaptation_rate : float in (0, 1] or "auto", default="auto"
         The latest batch's weight in the moving averages behind the selectivities and
         offsets. "auto" averages over about 1000 rows.
@@ -106,7 +109,7 @@ default="distances"
         20 for the others.
     forgetting_rate : float in [0, 1] or "auto", default="auto"
         In `partial_fit`, the share of the past that each new row displaces. "auto"
-        remembers about 30 rows per unit, and at least 3000; 0 never stops averaging.
+        remembers about 20 rows per unit, and at least 2000; 0 never stops averaging.
     max_iter : int or "auto", default="auto"
         Steps, not epochs. "auto" is 40 for the batch solver and 1000 for the others, or
         ten times that under the energy schedule.
@@ -238,7 +241,8 @@ default="distances"
         X : array-like of shape (n_samples, n_features)
         y : ignored
         sample_weight : array-like of shape (n_samples,), default=None
-            A weight of 2 counts a row twice, and 0 leaves it out.
+            A weight of 2 counts a row twice, and 0 leaves it out. Only the size of an
+            "auto" grid and of the batches goes by the number of rows.
 
         Returns
         -------
@@ -252,8 +256,9 @@ default="distances"
         """Learn from one more batch of any size, of a stream or after `fit`.
 
         A new map orders itself over its first 10 rows per unit (at least 1000, and five
-        times that for "sgd" and "adam"), so those should be a fair sample. After that it
-        follows the stream at `forgetting_rate`.
+        times that for "sgd" and "adam"), so those should be a fair sample. A first batch
+        of that size is trained as in `fit`; otherwise `max_iter` and `phases` do not
+        apply. After that the map follows the stream at `forgetting_rate`.
 
         Parameters
         ----------
@@ -378,6 +383,7 @@ default="distances"
         self._geometry = self._requested_geometry()
         self.unit_coordinates_ = self._grid.coordinates()
         bounds = rows.bounds()
+        check_spread(bounds)
         if isinstance(self.init, str):
             start = initial_prototypes(self.init, self._grid, sample, weights, sampler.rng)
             start = np.clip(start, *bounds).astype(rows.dtype)

@@ -47,12 +47,7 @@ def train(state: MapState, rows: Rows, steps: Iterable[Step], plan: Plan) -> Mom
             beta=plan.softmax_beta,
             floor=_DISTANCE_FLOOR * typical,
         )
-        # At a wide radius the energy's winner shuns the units next to a gap between
-        # clusters, and they stay unused. The nearest unit does not, and costs less.
-        ordering = (
-            plan.solver == "batch" and step.radius > plan.schedule.end and not step.per_unit
-        )
-        measure = batch.ordering_sums if ordering else batch.energy_sums
+        measure = batch.ordering_sums if step.ordering else batch.energy_sums
         sums = measure(state.prototypes, objective)
 
         if step.learning:
@@ -64,6 +59,8 @@ def train(state: MapState, rows: Rows, steps: Iterable[Step], plan: Plan) -> Mom
                 length=typical if plan.metric == "euclidean" else math.sqrt(typical),
             )
             move = SOLVERS[plan.solver](sums, pace, state.solver_memory)
+            if step.per_unit and plan.self_adaptation == "late":
+                _restrain(move)
             _apply(move, pace, state, plan)
 
         rate = plan.adaptation_rate
@@ -74,6 +71,16 @@ def train(state: MapState, rows: Rows, steps: Iterable[Step], plan: Plan) -> Mom
         state.progress.energies.append(sums.energy)
     assert moments is not None  # every plan has a step
     return moments
+
+
+def _restrain(move: Array) -> None:
+    """Shorten, in place, all moves that are longer than the median one.
+
+    With its own s and o, a remote unit wins rows of the bulk, and would leave its cluster.
+    """
+    lengths = np.linalg.norm(move, axis=1)
+    limit = np.median(lengths)
+    move[lengths > limit] *= limit / lengths[lengths > limit, None]
 
 
 def _apply(move: Array, pace: Pace, state: MapState, plan: Plan) -> None:

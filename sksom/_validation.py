@@ -30,6 +30,7 @@ def check_rows(estimator: BaseEstimator, X: ArrayLike, *, reset: bool) -> Array:
     """Return X as a finite matrix of numbers, in its own type and without a copy."""
     if np.ma.is_masked(X):
         raise ValueError("X has masked values. Fill them in, or drop their rows.")
+    _check_column_types(X)
     rows = validate_data(estimator, X, reset=reset, ensure_all_finite=False)
     if rows.dtype.kind == "O":  # a list that mixes types, such as numbers and None
         rows = rows.astype(np.float64)
@@ -38,6 +39,28 @@ def check_rows(estimator: BaseEstimator, X: ArrayLike, *, reset: bool) -> Array:
     if rows.dtype.kind == "f":
         _check_magnitude(rows, type(estimator).__name__, training=reset)
     return rows
+
+
+def _check_column_types(X: Any) -> None:
+    for name, dtype in zip(
+        getattr(X, "columns", ()), getattr(X, "dtypes", ()), strict=False
+    ):
+        # By name, which serves pandas and polars without importing either.
+        if str(dtype).lower().startswith(("date", "time", "duration", "period", "str")):
+            raise ValueError(
+                f"Column {name!r} holds {dtype}, but a map needs numbers and takes no "
+                "strings or dates. Encode the column, or drop it."
+            )
+
+
+def check_spread(bounds: Array) -> None:
+    """Refuse rows that differ by so little that their squared distances would be 0."""
+    widest, least = np.ptp(bounds, axis=0).max(), 1 / _MAX_MAGNITUDE[bounds.dtype]
+    if 0 < widest < least:
+        raise ValueError(
+            f"No column of X spans more than {widest:.3g}, and {bounds.dtype} distances "
+            f"need {least:.0e}. Rescale X."
+        )
 
 
 def _check_magnitude(X: Array, estimator_name: str, *, training: bool) -> None:

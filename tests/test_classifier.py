@@ -49,6 +49,7 @@ def test_labels_never_reach_the_map(rng):
         (["a", -1, -1, "b"], -1, ["a", "b"]),
         (np.array(["a", -1, -1, "b"], object), -1, ["a", "b"]),
         (np.array([3, "?", "?", 4], object), "?", [3, 4]),
+        ([3, "?", "?", 4], "?", [3, 4]),
         ([3.0, -1.0, -1.0, 4.0], -1, [3, 4]),
         ([3, np.nan, np.nan, 4], np.nan, [3, 4]),
         (pd.Series(["a", None, None, "b"], index=[9, 2, 5, 0]), np.nan, ["a", "b"]),
@@ -60,6 +61,7 @@ def test_markers_in_any_form(y, marker, classes):
     classifier = SOMClassifier(unlabeled=marker).fit([[0], [1], [8], [9]], y)
     assert classifier.classes_.tolist() == classes
     assert classifier.predict([[0], [9]]).tolist() == classes
+    assert classifier.score([[0], [1], [8], [0]], y) == 0.5
 
 
 def test_no_label_at_all_is_refused():

@@ -3,9 +3,11 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.cluster import DBSCAN, AgglomerativeClustering, KMeans
 from sklearn.datasets import make_blobs, make_moons
+from sklearn.decomposition import PCA
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
 from sklearn.mixture import GaussianMixture
+from sklearn.pipeline import make_pipeline
 
 from sksom import ReSTMap, SOMClusterer
 
@@ -52,6 +54,17 @@ def test_clusters_of_any_shape_come_out_whole(rng, shape, told):
     assert (np.diff(np.bincount(clusterer.labels_)) <= 0).all()
 
 
+def test_auto_finds_many_clusters():
+    X, y = make_blobs(3000, 8, centers=25, random_state=0)
+    assert adjusted_rand_score(y, SOMClusterer(random_state=0).fit_predict(X)) > 0.9
+
+
+def test_a_small_group_counts_for_more_than_half_a_large_one():
+    X, y = make_blobs([5000, 20], centers=[[0, 0], [12, 0]], random_state=0)
+    labels = SOMClusterer(n_clusters=2, random_state=0).fit_predict(X)
+    assert np.sum(labels != y) <= 1
+
+
 def test_stray_rows_do_not_take_a_cluster(rng):
     X, y = make_blobs(1000, centers=[[0, 0], [6, 0], [0, 6]], random_state=0)
     X[:6] = rng.uniform(-40, 40, (6, 2))
@@ -95,6 +108,7 @@ def test_empty_units_join_the_nearest_group():
         (KMeans(n_init=5), 3),
         (KMeans(3, n_init=5), "auto"),
         (AgglomerativeClustering(), 3),
+        (make_pipeline(PCA(2), KMeans(n_init=5)), 3),
         (GaussianMixture(n_init=5), 3),
         (DBSCAN(2.5, min_samples=30), "auto"),
     ],

@@ -123,3 +123,9 @@ def test_the_energy_drops_and_recovers_when_a_class_arrives(rng):
         som.partial_fit(rng.normal(size=(100, 5)) + 4 * (rng.random((100, 1)) < 0.3))
     assert drop > 3
     assert som.energy(novel).mean() > before - 0.1 * drop
+
+
+def test_the_density_of_rounded_data_is_no_spike(rng):
+    som = ReSTMap((30, 30)).fit(rng.normal(size=(600, 2)).round())
+    on_a_row, beside_it = som.score_samples([[0, 0], [0.01, 0]])
+    assert on_a_row - beside_it < 1

@@ -3,11 +3,12 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
 from sklearn.datasets import make_blobs
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from sksom import ReSTMap, SOMOutlierDetector
 
@@ -24,6 +25,40 @@ def test_the_false_alarm_rate_holds(n_rows, n_features, centers, criterion):
     X, _ = make_blobs(n_rows + 5000, n_features, centers=centers, random_state=1)
     detector = SOMOutlierDetector(criterion=criterion, random_state=0).fit(X[:n_rows])
     assert 0.03 < flagged(detector, X[n_rows:]) < 0.08
+
+
+def test_the_rate_holds_for_a_time_series(rng):
+    series = lfilter([1], [1, -0.9], rng.normal(size=(6200, 8)), axis=0)[200:]
+    detector = SOMOutlierDetector(random_state=0).fit(series[:1000])
+    assert 0.02 < flagged(detector, series[1000:]) < 0.12
+
+
+def test_the_rate_holds_for_rows_recorded_twice(rng):
+    X, fresh = rng.normal(size=(500, 8)), rng.normal(size=(5000, 8))
+    assert (
+        0.02 < flagged(SOMOutlierDetector(random_state=0).fit(X.repeat(2, 0)), fresh) < 0.09
+    )
+
+
+@pytest.mark.parametrize("n_rows", [1000, 30_000])
+def test_the_rate_holds_for_rows_sorted_by_class(n_rows):
+    X, y = make_blobs(n_rows + 5000, 6, centers=10, random_state=0)
+    detector = SOMOutlierDetector(random_state=0).fit(X[y[:n_rows].argsort()])
+    assert 0.02 < flagged(detector, X[n_rows:]) < 0.08
+
+
+@pytest.mark.parametrize("share", [0.15, 0.2])
+def test_a_machine_that_mostly_idles_may_also_run(rng, share):
+    running = rng.random((5000, 1)) < share
+    X = np.where(running, rng.normal(5, 1, (5000, 4)), rng.normal(0, 0.05, (5000, 4)))
+    assert flagged(SOMOutlierDetector(random_state=0).fit(X[:1000]), X[1000:]) < 0.08
+
+
+def test_a_rare_category_survives_calibration(rng):
+    X = rng.choice(["a", "b"], (300, 2))
+    X[7, 0] = "z"
+    pipeline = make_pipeline(OneHotEncoder(sparse_output=False), ReSTMap((3, 3)))
+    assert SOMOutlierDetector(pipeline).fit(X).score_samples(X).argmin() == 7
 
 
 def test_a_rare_false_alarm_rate_holds(rng):
@@ -96,7 +131,7 @@ def test_explain_blames_the_faulty_column(rng):
     names = ["flow", "$ cost", "heat", "load"]
     X = pd.DataFrame(rng.normal(size=(1000, 4)) * [1, 10, 100, 1], columns=names)
     odd = X.iloc[[7, 3]] + np.array([[0, 200, 0, 0], [0, 0, 0, 20]])
-    scaled_map = make_pipeline(StandardScaler().set_output(transform="pandas"), ReSTMap())
+    scaled_map = make_pipeline(StandardScaler(), ReSTMap())
     detector = SOMOutlierDetector(scaled_map, random_state=0).fit(X)
     shares, units = detector.explain(odd, return_units=True)
     assert shares.idxmax(axis=1).to_dict() == {7: "$ cost", 3: "load"}

@@ -99,7 +99,13 @@ def test_degenerate_input(name, solver, metric):
 
 @pytest.mark.parametrize(
     "params",
-    [{"max_iter": 1}, {"radius_end": 0}, {"radius_start": 0}, {"phases": (1, 1, 1)}],
+    [
+        {"max_iter": 1},
+        {"radius_end": 0},
+        {"radius_start": 0},
+        {"phases": (1, 1, 1)},
+        {"schedule": "energy", "radius_end": 0, "plateau_window": np.uint8(2)},
+    ],
     ids=str,
 )
 def test_extreme_parameters(digits, params):
@@ -182,6 +188,8 @@ def test_memory_stays_far_below_the_data(rng, dtype):
         ([[1, None]], "NaN"),
         ([["a", "b"]], "string"),
         (pd.DataFrame({"size": [1], "kind": ["a"]}), "string"),
+        (pd.DataFrame({"size": [1], "day": pd.to_datetime(["2020-01-01"])}), "'day'"),
+        (np.float32([[1, 0], [1, 1e-25]]), "Rescale"),
         (np.ma.masked_equal([[1, 2]], 2), "masked"),
         (np.array([["2020-01-01"]], "datetime64[D]"), "must hold numbers"),
         (np.empty((0, 3)), "0 sample"),

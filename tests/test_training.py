@@ -147,12 +147,40 @@ def test_tol_ends_a_settled_fit(rng):
 
 @pytest.mark.parametrize("n_rows", [2000, 40_000])
 @pytest.mark.parametrize("shuffled", [False, True])
-def test_a_small_far_cluster_gets_prototypes(rng, n_rows, shuffled):
-    X = rng.normal(size=(n_rows, 5))
-    X[-n_rows // 20 :, 0] += 12
+@pytest.mark.parametrize("share", [0.05, 0.01])
+def test_a_small_far_cluster_gets_prototypes(rng, n_rows, shuffled, share):
+    X, size = rng.normal(size=(n_rows, 5)), round(share * n_rows)
+    X[-size:, 0] += 12
     som = ReSTMap(random_state=0).fit(rng.permutation(X) if shuffled else X)
-    assert (som.prototypes_[:, 0] > 10).sum() >= 2
-    assert quantization_error(som, X[-n_rows // 20 :]) < 2.2
+    assert (som.prototypes_[:, 0] > 10).sum() >= (2 if share == 0.05 else 1)
+    assert quantization_error(som, X[-size:]) < 2.2
+
+
+def test_late_adaptation_does_not_harm_heavy_tails(rng):
+    X = rng.lognormal(0, 1.5, (30_000, 5))
+    late, never = (
+        ReSTMap(self_adaptation=a, random_state=0).fit(X) for a in ["late", "never"]
+    )
+    assert not np.array_equal(late.prototypes_, never.prototypes_)
+    assert quantization_error(late, X) < 1.02 * quantization_error(never, X)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("solver", ["batch", "sgd"])
+def test_one_wild_value_leaves_a_good_map(rng, dtype, solver):
+    clean = rng.normal(size=(3000, 5)).astype(dtype)
+    dirty = clean.copy()
+    dirty[7, 0] = 1e6
+    som = ReSTMap(solver=solver, random_state=0)
+    expected = quantization_error(som.fit(clean), clean)
+    assert quantization_error(som.fit(dirty), clean) < 1.1 * expected
+
+
+def test_a_stream_recovers_from_a_jump(rng):
+    old, new = rng.normal(size=(3000, 5)), rng.normal(10, size=(20_000, 5))
+    som = ReSTMap(random_state=0)
+    expected = quantization_error(som.fit(new), new)
+    assert quantization_error(feed(som.fit(old), new, 100), new) < 1.1 * expected
 
 
 def test_the_pca_start_spans_the_long_axes(rng):

@@ -297,7 +297,7 @@ def find_winners(
                 minus_c[unit, lane] *= correction
         where, least, second = _two_least(minus_c)
         for lane in range(size):
-            unit, limit = where[lane], least[lane] + _TIE
+            unit, limit = where[lane], least[lane] + _TIE * abs(least[lane])
             if second[lane] <= limit:
                 unit = 0
                 while minus_c[unit, lane] > limit:

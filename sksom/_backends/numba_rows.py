@@ -168,8 +168,11 @@ class NumbaRows:
         self, prototypes: Array, objective: Objective
     ) -> tuple[Array, Array, Moments]:
         book, hood = self._codebook(prototypes), objective.neighborhood
+        # The common part of the offsets would swallow small s * d in single precision.
+        common = objective.offsets.mean()
         scaling = np.array(
-            [objective.selectivities, objective.offsets, _corrections(hood)], self.dtype
+            [objective.selectivities, objective.offsets - common, _corrections(hood)],
+            self.dtype,
         )
         winners, energies = np.empty(self.n_rows, np.intp), np.empty(self.n_rows)
 
@@ -181,7 +184,7 @@ class NumbaRows:
             return np.vstack([totals, np.full(len(prototypes), span.weights.sum())])
 
         totals = sum(self.workers.map(task, self.n_rows, self._task_rows(book)))
-        return winners, energies, _moments(totals)
+        return winners, energies + common, _moments(totals)
 
     def _pulls(
         self, prototypes: Array, winners: Array, hood: Neighborhood, floor: float

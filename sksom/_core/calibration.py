@@ -10,6 +10,17 @@ _CEILING_MARGIN = 0.6
 _WILD = 2.0
 # Rows on a shell are all about equally far out, and small differences mean nothing.
 _LEAST_SPREAD = 0.25
+_LONGEST_RUN = 100
+
+
+def calibration_folds(n_rows: int, n_folds: int, seed: int) -> Array:
+    """Deal the rows out to the folds in runs.
+
+    In a time series, or with repeated rows, a row held out alone would leave its twin in
+    the training set. Runs stay short, so that a fold of sorted rows misses no class.
+    """
+    runs = np.arange(n_rows) // np.clip(n_rows // (3 * n_folds), 1, _LONGEST_RUN)
+    return np.random.default_rng(seed).permutation(runs[-1] + 1)[runs] % n_folds
 
 
 def remoteness(squared: Array, reference: Array) -> Array:
@@ -39,7 +50,7 @@ def alarm_threshold(scores: Array, false_alarm_rate: float) -> float:
     """Return the score that this share of fresh normal rows falls below."""
     scores = np.sort(scores)
     # Rows below a gap wider than the bulk are outliers, and no sample of normal rows.
-    tail = scores[: len(scores) // 4 + 1]
+    tail = scores[: len(scores) // 10 + 1]
     bulk_width = np.quantile(scores, 0.9) - tail[-1]
     gaps = np.flatnonzero(np.diff(tail) > (bulk_width or np.inf))
     normal = scores[gaps[-1] + 1 :] if len(gaps) else scores

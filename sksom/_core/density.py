@@ -60,7 +60,8 @@ def prior_variance(cells: Cells, prototypes: Array, grid: Grid) -> float:
     # little about new rows. The spacing of the prototypes does.
     first, second = grid.sides()
     gaps = _squared_norms(prototypes[first] - prototypes[second])
-    spacing = np.median(gaps) if len(gaps) else 0.0
+    # Spare units pile up on the same row, and those gaps are no spacing.
+    spacing = np.median(gaps[gaps >= 1e-3 * np.quantile(gaps, 0.9)]) if len(gaps) else 0.0
     share = len(used) / (len(used) + rows.sum())
     variance = ((1 - share) * within + share * spacing) / prototypes.shape[1]
     return float(variance) or 1.0

@@ -19,13 +19,14 @@ LINK_WEIGHTS = (1.0, 0.5, 0.25)
 # Votes should cross only into a piece that has none.
 _GRID_LINK_FOR_GROUPS = 0.01
 _GRID_LINK_FOR_VOTES = 1e-6
-_MOST_AUTOMATIC_GROUPS = 20
+_MOST_AUTOMATIC_GROUPS = 50
 # Eigenvalues below this all mean the same: a piece with next to no links to the rest.
 _NEGLIGIBLE_EIGENVALUE = 0.001
 _DENSE_UNITS = 1000
 # How many rows the neighbours' votes are worth. Below 1, they never overturn a majority.
 _NEIGHBOR_VOTES = 0.5
-# A link is too long beyond this many radii of its unit, unless that has only stray rows.
+# A link is too long beyond this many radii of either end. A unit with fewer rows than
+# a group is a stray, and always keeps its first link.
 _REACH = 8
 _LEAST_GROUP_ROWS = 3
 
@@ -53,13 +54,15 @@ def link_nodes(ranked: Array, distances: Array, n_nodes: int) -> sparse.csr_arra
         return total
     hits = np.bincount(nearest, minlength=n_nodes)
     radii = np.bincount(nearest, distances[:, 0], n_nodes) / np.maximum(hits, 1)
-    reach = _REACH * np.maximum(radii, np.median(distances[:, 1]) / 2)
+    stray = hits < _LEAST_GROUP_ROWS
+    radii = np.where(stray, np.inf, np.maximum(radii, np.median(distances[:, 1]) / 2))
     for rank, weight in zip(range(1, ranked.shape[1]), LINK_WEIGHTS, strict=False):
         # Every row has a second nearest unit, however far. Across a wide gap the link
         # stays at home, which lets a small, remote group be a cluster of its own.
-        remote = (distances[:, rank] > reach[nearest]) & (
-            hits[nearest] >= _LEAST_GROUP_ROWS
-        )
+        reach = _REACH * np.minimum(radii[nearest], radii[ranked[:, rank]])
+        remote = distances[:, rank] > reach
+        if rank == 1:
+            remote &= ~stray[nearest]
         others = np.where(remote, nearest, ranked[:, rank])
         total += _both_ways(nearest, others, np.full(len(nearest), weight), n_nodes)
     return total

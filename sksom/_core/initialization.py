@@ -8,11 +8,24 @@ from sklearn.utils.extmath import randomized_svd
 from sksom._core.grid import Grid
 from sksom._core.types import Array
 
+_TRIMMING_ROUNDS = 4
+_WILD_RADII = 20
+
 
 def principal_axes(sample: Array, weights: Array) -> tuple[Array, Array]:
     """Return the mean and the two longest axes, each one standard deviation long."""
-    mean = np.average(sample, axis=0, weights=weights)
-    scaled = (sample - mean) * np.sqrt(weights / weights.sum())[:, None]
+    # Wild rows would decide the axes alone. Each round can unmask a lesser kind.
+    for _ in range(_TRIMMING_ROUNDS):
+        shares = weights / weights.sum()
+        mean = shares @ sample
+        centered = sample - mean
+        squared = np.einsum("ij,ij->i", centered, centered)
+        usual = np.quantile(squared, 0.9, weights=shares, method="inverted_cdf")
+        wild = (squared > _WILD_RADII**2 * usual) & (weights > 0)
+        if not wild.any():
+            break
+        weights = np.where(wild, 0, weights)
+    scaled = centered * np.sqrt(shares)[:, None]
     # A fixed sketch of the columns makes the result independent of the rows' order.
     _, deviations, directions = randomized_svd(
         scaled,

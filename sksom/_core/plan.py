@@ -20,9 +20,7 @@ _LEAST_BATCH_ROWS = 1024
 _GRADIENT_BATCH_ROWS = 100
 # At the final radius a prototype averages this many times more rows than before it.
 _SETTLING_MEMORY = 5
-# Per-unit s and o draw units towards dense regions, more with every step. So "late"
-# gives them one batch step, which goes at most half the way, or a few gradient steps.
-_LATE_RETENTION = 0.5
+# "late" gives per-unit s and o to one step of the batch solver, or a few of the others.
 _LATE_GRADIENT_STEPS = 10
 # A stream's radius falls over this many rows for each unit, in at least so many steps.
 _STREAM_ROWS_PER_UNIT = {"batch": 10, "sgd": 50, "adam": 50}
@@ -46,6 +44,7 @@ class Step(NamedTuple):
     retention: float  # the share of the earlier rows' influence that is kept
     rows_known: int  # how many distinct rows the moments could draw on
     per_unit: bool  # each unit has its own s and o
+    ordering: bool  # follow the nearest units, and not the energy
     learning: bool = True
 
 
@@ -107,9 +106,10 @@ class Plan:
                 indices,
                 weights,
                 radius,
-                retention=max(1 - len(indices) / memory, _LATE_RETENTION * late),
+                retention=max(1 - len(indices) / memory, 0),
                 rows_known=sampler.n_rows,
                 per_unit=self.self_adaptation == "always" or late,
+                ordering=self._may_order and radius > self.schedule.end and not late,
                 learning=t >= t_adapt,
             )
             t += 1
@@ -118,7 +118,7 @@ class Plan:
                 f"The radius only fell to {radius:.3g}, not to radius_end="
                 f"{self.schedule.end:.3g}. Raise max_iter or plateau_tol.",
                 ConvergenceWarning,
-                stacklevel=2,
+                stacklevel=1,
             )
 
     def stream_steps(
@@ -143,6 +143,7 @@ class Plan:
                 retention=self.stream_retention(len(batch), rows_seen, radius),
                 rows_known=rows_seen,
                 per_unit=self.self_adaptation == "always",
+                ordering=self._may_order,
             )
 
     def stream_retention(self, new_rows: int, rows_seen: int, radius: float = 0) -> float:
@@ -151,6 +152,12 @@ class Plan:
             return (1 - 1 / self._memory_rows(radius)) ** new_rows
         # Early rows met a coarser map, so they fade faster than in a plain mean.
         return min((1 - self.forgetting_rate) ** new_rows, (1 - new_rows / rows_seen) ** 2)
+
+    @property
+    def _may_order(self) -> bool:
+        # The energy's winner shuns the units next to a gap, so at a wide radius, or once a
+        # stream has moved on, they stay unused. The nearest unit does not, and costs less.
+        return self.solver == "batch" and self.self_adaptation != "always"
 
     def _placing_rows(self, radius: float) -> int:
         """Return how many rows it takes to place the prototypes at this radius."""

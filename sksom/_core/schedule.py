@@ -25,15 +25,19 @@ class Schedule:
             if progress <= 0 or not radii:
                 return self.start
             stationary = self._stationary(energies)
-            return max(radii[-1] * (self.decay if stationary else 1), self.end)
+            radius = radii[-1] * (self.decay if stationary else 1)
+            return radius if radius > self._target else self.end
         if progress >= 1 or self.start == self.end:
             return self.end
         progress = max(progress, 0)
         if self.kind == "linear":
             return self.start + progress * (self.end - self.start)
+        return self.start * (self._target / self.start) ** progress
+
+    @property
+    def _target(self) -> float:
         # A decay never gets to 0, so it aims at a radius that reaches no neighbour.
-        target = self.end or min(0.1, self.start)
-        return self.start * (target / self.start) ** progress
+        return self.end or min(0.1, self.start)
 
     def _stationary(self, energies: Sequence[float]) -> bool:
         """Compare the last window's gain with the gain since the start (eq. 27)."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from numbers import Real
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -51,9 +52,10 @@ class PanelDisplay:
         if ax is None:
             width = max(min(4.6, 16 / cols), 2.6)
             size = (width * cols, 0.8 * width * rows)
-            ax = pyplot().subplots(figsize=size, layout="constrained")[1]
+            figure, ax = pyplot().subplots(figsize=size, layout="constrained")
+            figure.get_layout_engine().set(w_pad=0.12)  # keeps a scale with its own panel
         axes = np.ravel(np.array(ax, dtype=object))
-        if len(axes) == 1 and count > 1:
+        if len(axes) == 1 and count > 1 and axes[0].get_subplotspec():
             figure, cells = (
                 axes[0].figure,
                 axes[0].get_subplotspec().subgridspec(rows, cols),
@@ -136,10 +138,11 @@ def encode_labels(y: ArrayLike, n_rows: int) -> tuple[Array, Array]:
     labels = column_or_1d(y)
     if len(labels) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but y has {len(labels)} labels.")
-    # Text mixed with missing values or numbers cannot be sorted as it is.
-    names, codes = np.unique(
-        labels.astype(str) if labels.dtype == object else labels, return_inverse=True
-    )
+    if labels.dtype == object:
+        # Text mixed with missing values or numbers cannot be sorted as it is.
+        numbers = all(isinstance(label, Real) for label in labels)
+        labels = np.array(labels.tolist()) if numbers else labels.astype(str)
+    names, codes = np.unique(labels, return_inverse=True)
     if len(names) > _MOST_CATEGORIES:
         raise ValueError(
             f"y has {len(names)} distinct values, and at most {_MOST_CATEGORIES} can be "

@@ -40,7 +40,7 @@ class MosaicDisplay(Display):
                     "to see the prototypes as they are."
                 )
             prototypes = np.asarray(steps.inverse_transform(prototypes))
-        shape = tuple(np.ravel(image_shape or ()))
+        shape = () if image_shape is None else tuple(np.ravel(image_shape))
         drawable = len(shape) >= 2 and shape[2:] in [(), (1,), (3,)]
         if not drawable or math.prod(shape) != prototypes.shape[1]:
             raise ValueError(
