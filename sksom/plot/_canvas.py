@@ -52,8 +52,7 @@ class PanelDisplay:
         if ax is None:
             width = max(min(4.6, 16 / cols), 2.6)
             size = (width * cols, 0.8 * width * rows)
-            figure, ax = pyplot().subplots(figsize=size, layout="constrained")
-            figure.get_layout_engine().set(w_pad=0.12)  # keeps a scale with its own panel
+            ax = pyplot().subplots(figsize=size, layout="constrained")[1]
         axes = np.ravel(np.array(ax, dtype=object))
         if len(axes) == 1 and count > 1 and axes[0].get_subplotspec():
             figure, cells = (
@@ -61,7 +60,9 @@ class PanelDisplay:
                 axes[0].get_subplotspec().subgridspec(rows, cols),
             )
             axes[0].remove()
-            axes = np.array([figure.add_subplot(cells[at]) for at in range(count)])
+            # In a shared grid, one panel's legend would push the scale of another away.
+            own_cells = [cells[at].subgridspec(1, 1)[0] for at in range(count)]
+            axes = np.array([figure.add_subplot(cell) for cell in own_cells])
         if len(axes) < count:
             raise ValueError(f"There are {count} panels, but ax holds {len(axes)} axes.")
         self.ax_, self.figure_ = axes[:count], axes[0].figure
