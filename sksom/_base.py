@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
 
 # Raise this, and migrate in __setstate__, whenever the fitted state changes its form.
 FORMAT_VERSION = 1
@@ -12,6 +14,8 @@ FORMAT_VERSION = 1
 
 class Estimator(BaseEstimator):
     """State is parameters, plain values and NumPy arrays: no private class is stored."""
+
+    random_state: int | np.random.RandomState | None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "format_version": FORMAT_VERSION}
@@ -25,6 +29,12 @@ class Estimator(BaseEstimator):
                 f"format {FORMAT_VERSION}. Upgrade sksom."
             )
         super().__setstate__(state)
+
+    def _draw_seed(self) -> int:
+        """Return a seed from `random_state`, never from NumPy's global generator."""
+        if self.random_state is None:
+            return int(np.random.default_rng().integers(2**31 - 1))
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 from tqdm import tqdm
 
@@ -343,7 +343,8 @@ default="distances"
             X = check_rows(self, X, reset=not resume)
             weights = check_weights(sample_weight, X)
             rows_seen = self._rows_seen if resume and stream else 0
-            sampler = Sampler(len(X), weights, self._generator(rows_seen))
+            rng = np.random.default_rng([self._draw_seed(), rows_seen])
+            sampler = Sampler(len(X), weights, rng)
             dtype = self._dtype(X) if resume else working_dtype(X)
             with workers(self.n_jobs) as pool:
                 rows = NumbaRows(X, dtype, self.metric, pool, weights)
@@ -366,12 +367,6 @@ default="distances"
                 self.labels_ = survey.labels if by_distance else self._assign(rows)
                 self._summarize(rows, survey.labels, plan, sampler.n_rows * bool(rows_seen))
         return self
-
-    def _generator(self, rows_seen: int) -> np.random.Generator:
-        if self.random_state is None:
-            return np.random.default_rng()
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
-        return np.random.default_rng([seed, rows_seen])
 
     def _start(self, rows: Rows, sampler: Sampler) -> MapState:
         indices, weights = sampler.draw(sample_size(sampler.n_rows))

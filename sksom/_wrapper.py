@@ -2,9 +2,8 @@
 
 from typing import Any
 
-import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
-from sklearn.utils import Tags, check_random_state, get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils._param_validation import HasMethods
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -34,7 +33,6 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
     """Leaves the checks on values to the map, so that it alone decides what it takes."""
 
     estimator: BaseEstimator | None
-    random_state: int | np.random.RandomState | None
     estimator_: BaseEstimator
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -46,11 +44,6 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
         tags.input_tags.allow_nan = inner.input_tags.allow_nan
         tags.input_tags.sparse = inner.input_tags.sparse
         return tags
-
-    def _draw_seed(self) -> int:
-        if self.random_state is None:
-            return int(np.random.default_rng().integers(2**31 - 1))
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _new_map(self, default: ReSTMap, seed: int) -> BaseEstimator:
         return seeded_clone(default if self.estimator is None else self.estimator, seed)
