@@ -16,6 +16,7 @@ SOURCES = {
     "tables/cytometry.npz": "the sample 68983.fcs of R's FlowSOM as X, its gates as y",
     "devanagari10.npz": "10 classes of UCI's Devanagari Handwritten Character Dataset, "
     "as X_train, y_train, X_test and y_test",
+    "cifar10_sample.npz": "2500 + 500 images of CIFAR-10's test set, with the same keys",
 }
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
 
@@ -34,6 +35,14 @@ def located(data_dir, name):
 
 def images(data_dir, name):
     """Return X_train, y_train, X_test, y_test, with flat float32 rows from 0 to 1."""
+    parts = pixels(data_dir, name)
+    for at in [0, 2]:
+        parts[at] = parts[at].reshape(len(parts[at]), -1).astype(np.float32) / 255
+    return parts
+
+
+def pixels(data_dir, name):
+    """Return X_train, y_train, X_test, y_test, with images from 0 to 255."""
     if name == "fashion" and DEBIAN_FASHION.exists():
         parts = [
             np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=offset)
@@ -43,7 +52,7 @@ def images(data_dir, name):
                 (DEBIAN_FASHION / f"{split}-labels-idx1-ubyte.gz", 8),
             ]
         ]
-    elif name == "devanagari10" or (data_dir / f"{name}.npz").exists():
+    elif f"{name}.npz" in SOURCES or (data_dir / f"{name}.npz").exists():
         path = data_dir / f"{name}.npz"
         stored = np.load(path if path.exists() else located(data_dir, path.name))
         parts = [stored[key] for key in ["X_train", "y_train", "X_test", "y_test"]]
@@ -52,7 +61,8 @@ def images(data_dir, name):
         X, y = fetch_openml(openml_name, version=1, return_X_y=True, as_frame=False)
         parts = [X[:60_000], y[:60_000].astype(int), X[60_000:], y[60_000:].astype(int)]
     for at in [0, 2]:
-        parts[at] = parts[at].reshape(len(parts[at + 1]), -1).astype(np.float32) / 255
+        if parts[at].ndim < 3:
+            parts[at] = parts[at].reshape(-1, 28, 28)
     return parts
 
 

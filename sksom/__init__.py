@@ -5,9 +5,11 @@ from sksom._classifier import SOMClassifier
 from sksom._cluster import SOMClusterer
 from sksom._outlier import SOMOutlierDetector
 from sksom._restmap import ReSTMap
+from sksom._socom import SOCOMClusterer
 
 __all__ = [
     "ReSTMap",
+    "SOCOMClusterer",
     "SOMClassifier",
     "SOMClusterer",
     "SOMOutlierDetector",

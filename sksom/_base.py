@@ -30,6 +30,13 @@ class Estimator(BaseEstimator):
             )
         super().__setstate__(state)
 
+    def _checked(self, name: str) -> Any:
+        """Return a parameter that may have been changed since `fit` checked it."""
+        value, allowed = getattr(self, name), self._parameter_constraints[name][0]
+        if not allowed.is_satisfied_by(value):
+            raise ValueError(f"{name} must be {allowed}, got {value!r}.")
+        return value
+
     def _draw_seed(self) -> int:
         """Return a seed from `random_state`, never from NumPy's global generator."""
         if self.random_state is None:

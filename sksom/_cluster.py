@@ -1,5 +1,6 @@
 """The SOMClusterer estimator."""
 
+from functools import partial
 from numbers import Integral
 from typing import ClassVar, Self
 
@@ -14,7 +15,7 @@ from sksom._core.grouping import UnitGraph, group_nodes
 from sksom._core.types import Array
 from sksom._nesting import find_map, seeded_clone
 from sksom._parameters import AUTO
-from sksom._queries import unit_graph
+from sksom._queries import cluster_units
 from sksom._validation import as_table
 from sksom._wrapper import CONSTRAINTS, MapWrapper, sized_map
 
@@ -92,14 +93,8 @@ class SOMClusterer(ClusterMixin, MapWrapper):
             self._record_columns(table)
             som, seen = find_map(self.estimator_, table)
             units = som.predict(seen)
-            graph = unit_graph(som, seen, units)
-            if wanted and wanted > len(graph.units):
-                raise ValueError(
-                    f"n_clusters={wanted}, but the n_samples={table.shape[0]} rows fall on "
-                    f"only {len(graph.units)} units. Use a larger map or fewer clusters."
-                )
-            groups = self._group(graph, som.prototypes_[graph.units], wanted, seed)
-            self.unit_labels_ = _numbered_by_size(groups, graph.hits)[graph.nodes]
+            group = partial(self._group, som.prototypes_, wanted, seed)
+            self.unit_labels_ = cluster_units(som, seen, units, wanted, group)
             self.n_clusters_ = int(self.unit_labels_.max()) + 1
             self.labels_ = self.unit_labels_[units]
         return self
@@ -110,7 +105,7 @@ class SOMClusterer(ClusterMixin, MapWrapper):
         return self.unit_labels_[units]
 
     def _group(
-        self, graph: UnitGraph, prototypes: Array, wanted: int | None, seed: int
+        self, prototypes: Array, wanted: int | None, seed: int, graph: UnitGraph
     ) -> Array:
         if self.clusterer is None:
             return group_nodes(graph, wanted, seed)
@@ -128,12 +123,4 @@ class SOMClusterer(ClusterMixin, MapWrapper):
             clusterer.set_params(**{name: wanted})
         weighted = has_fit_parameter(clusterer, "sample_weight")
         options = {"sample_weight": graph.hits} if weighted else {}
-        return np.asarray(clusterer.fit_predict(prototypes, **options))
-
-
-def _numbered_by_size(groups: Array, hits: Array) -> Array:
-    numbers, member = np.full(len(groups), -1), groups >= 0
-    _, position = np.unique(groups[member], return_inverse=True)
-    sizes = np.bincount(position, hits[member])
-    numbers[member] = np.argsort(-sizes, kind="stable").argsort()[position]
-    return numbers
+        return np.asarray(clusterer.fit_predict(prototypes[graph.units], **options))

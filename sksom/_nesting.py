@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sksom._base import Estimator
 from sksom._restmap import ReSTMap
+from sksom._socom import SOCOMClusterer
 
 
 def unwrap(estimator: BaseEstimator) -> tuple[list[Pipeline], ReSTMap]:
@@ -25,6 +26,8 @@ def unwrap(estimator: BaseEstimator) -> tuple[list[Pipeline], ReSTMap]:
         check_is_fitted(estimator)
     if isinstance(estimator, ReSTMap):
         return [], estimator
+    if isinstance(estimator, SOCOMClusterer):
+        return [Pipeline([("encoder", estimator._encoder_step)])], estimator._map
     if isinstance(estimator, Estimator):
         return unwrap(estimator.estimator_)
     if hasattr(estimator, "best_estimator_"):
@@ -41,6 +44,13 @@ def find_map(estimator: BaseEstimator, X: Any = None) -> tuple[ReSTMap, Any]:
     for steps in preprocessing if X is not None else []:
         X = steps.transform(X)
     return som, X
+
+
+def find_deep_map(estimator: BaseEstimator) -> SOCOMClusterer | None:
+    """Return the deep map inside an estimator, if its map has an encoder."""
+    preprocessing, _ = unwrap(estimator)
+    last = preprocessing[-1][-1] if preprocessing else None
+    return last if isinstance(last, SOCOMClusterer) else None
 
 
 def feature_names(estimator: BaseEstimator) -> list[str]:

@@ -17,9 +17,9 @@ from sksom._validation import check_phases
 Value = TypeVar("Value")
 
 AUTO = StrOptions({"auto"})
-_COUNT = Interval(Integral, 1, None, closed="left")
-_POSITIVE = Interval(Real, 0, None, closed="neither")
-_NON_NEGATIVE = Interval(Real, 0, None, closed="left")
+COUNT = Interval(Integral, 1, None, closed="left")
+POSITIVE = Interval(Real, 0, None, closed="neither")
+NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 _RADIUS = Interval(Real, 0, 1e6, closed="both")
 
 CONSTRAINTS: dict[str, list[Any]] = {
@@ -32,7 +32,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "radius_start": [AUTO, _RADIUS],
     "radius_end": [AUTO, _RADIUS],
     "self_adaptation": [StrOptions({"late", "always", "never"})],
-    "activity_median": [_POSITIVE],
+    "activity_median": [POSITIVE],
     "activity_spread": [Interval(Real, 1, None, closed="neither")],
     "init": [StrOptions({"pca", "sample", "random"}), "array-like"],
     "assign": [StrOptions({"nearest", "energy"})],
@@ -40,16 +40,16 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "softmax_beta": [None, Interval(Real, 0, 1e9, closed="right")],
     "adaptation_rate": [AUTO, Interval(Real, 0, 1, closed="right")],
     "phases": [AUTO, "array-like"],
-    "plateau_tol": [_NON_NEGATIVE],
+    "plateau_tol": [NON_NEGATIVE],
     "radius_decay": [Interval(Real, 0, 1, closed="neither")],
-    "plateau_window": [AUTO, _COUNT],
+    "plateau_window": [AUTO, COUNT],
     "forgetting_rate": [AUTO, Interval(Real, 0, 1, closed="both")],
-    "max_iter": [AUTO, _COUNT],
-    "batch_size": [AUTO, _COUNT],
-    "learning_rate": [AUTO, _POSITIVE],
-    "tol": [_NON_NEGATIVE],
+    "max_iter": [AUTO, COUNT],
+    "batch_size": [AUTO, COUNT],
+    "learning_rate": [AUTO, POSITIVE],
+    "tol": [NON_NEGATIVE],
     "warm_start": ["boolean"],
-    "n_jobs": [None, _COUNT, Interval(Integral, None, -1, closed="right")],
+    "n_jobs": [None, COUNT, Interval(Integral, None, -1, closed="right")],
     "random_state": ["random_state"],
     "verbose": ["verbose"],
 }

@@ -3,12 +3,12 @@
 Distances here are lengths: Euclidean, or 1 - cosine similarity, and never squared.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sksom._core.grouping import LINK_WEIGHTS, UnitGraph, link_nodes
+from sksom._core.grouping import LINK_WEIGHTS, UnitGraph, link_nodes, numbered_by_size
 from sksom._core.sphere import as_directions
 from sksom._core.types import Array
 from sksom._restmap import ReSTMap
@@ -84,6 +84,23 @@ def unit_graph(som: ReSTMap, X: ArrayLike, labels: Array) -> UnitGraph:
     gaps = gaps if _metric(som) == "euclidean" else np.sqrt(gaps)
     links = link_nodes(ranked, gaps, len(units))
     return UnitGraph(units, nodes, hits, links, np.array(som._grid.sides()))
+
+
+def cluster_units(
+    som: ReSTMap,
+    X: ArrayLike,
+    labels: Array,
+    wanted: int | None,
+    group: Callable[[UnitGraph], Array],
+) -> Array:
+    """Return each unit's cluster, given a rule that groups the units that have rows."""
+    graph = unit_graph(som, X, labels)
+    if wanted and wanted > len(graph.units):
+        raise ValueError(
+            f"n_clusters={wanted}, but the n_samples={len(labels)} rows fall on only "
+            f"{len(graph.units)} units. Use a larger map or fewer clusters."
+        )
+    return numbered_by_size(group(graph), graph.hits)[graph.nodes]
 
 
 def _metric(som: ReSTMap) -> str:

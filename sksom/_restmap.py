@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -446,13 +446,6 @@ default="distances"
             hexagonal=self._geometry["topology"] == "hexagonal",
             periodic=self._geometry["boundary"] == "periodic",
         )
-
-    def _checked(self, name: str) -> Any:
-        """Return a parameter that may have been changed since `fit` checked it."""
-        value, allowed = getattr(self, name), CONSTRAINTS[name][0]
-        if not allowed.is_satisfied_by(value):
-            raise ValueError(f"{name} must be {allowed}, got {value!r}.")
-        return value
 
     def _dtype(self, X: Array) -> np.dtype:
         return np.promote_types(working_dtype(X), self.prototypes_.dtype)

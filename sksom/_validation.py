@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
+from sksom._backends.devices import on_host
 from sksom._core.types import Array
 
 MAX_UNITS = 1_000_000
@@ -39,6 +40,31 @@ def check_rows(estimator: BaseEstimator, X: ArrayLike, *, reset: bool) -> Array:
     if rows.dtype.kind == "f":
         _check_magnitude(rows, type(estimator).__name__, training=reset)
     return rows
+
+
+def check_samples(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
+    """Return X as finite rows or images, in its own type and without a copy."""
+    X = on_host(X)
+    if isinstance(X, list | tuple):
+        X = list(map(on_host, X))
+        if len(shapes := {np.shape(sample) for sample in X}) > 1:
+            raise ValueError(
+                f"The samples in X differ in shape, such as {shapes.pop()} and "
+                f"{shapes.pop()}. Resize them to one shape."
+            )
+    X = as_table(X)
+    if len(X.shape) <= 2 or np.ma.is_masked(X):
+        return check_rows(estimator, X, reset=reset)
+    if X.ndim > 4 or X.dtype.kind not in "biuf" or not X.size:
+        raise ValueError(
+            "Images must be numbers of shape (n, height, width), or with a channel axis "
+            f"too. Got {X.dtype} of shape {X.shape}."
+        )
+    if not np.isfinite([X.min(), X.max()]).all():
+        raise ValueError("X contains NaN or infinity. Fill in those pixels.")
+    if reset:
+        validate_data(estimator, X[:1].reshape(1, -1), skip_check_array=True)
+    return X
 
 
 def _check_column_types(X: Any) -> None:
@@ -83,7 +109,7 @@ def as_table(X: Any) -> Any:
     if hasattr(X, "columns") or issparse(X) or np.ma.is_masked(X):
         return X
     return check_array(
-        X, dtype=None, ensure_all_finite=False, allow_nd=True, ensure_2d=False
+        on_host(X), dtype=None, ensure_all_finite=False, allow_nd=True, ensure_2d=False
     )
 
 

@@ -14,9 +14,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
-from sksom import ReSTMap, SOMClassifier, SOMClusterer, SOMOutlierDetector
+from sksom import ReSTMap, SOCOMClusterer, SOMClassifier, SOMClusterer, SOMOutlierDetector
 
-ESTIMATORS = [ReSTMap(), SOMOutlierDetector(), SOMClusterer(), SOMClassifier()]
+ESTIMATORS = [
+    ReSTMap(),
+    SOMOutlierDetector(),
+    SOMClusterer(),
+    SOMClassifier(),
+    SOCOMClusterer(max_iter=10),
+]
 
 
 @estimator_checks.parametrize_with_checks(ESTIMATORS)
@@ -31,7 +37,16 @@ def test_column_names(estimator):
 
 
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
-@pytest.mark.parametrize("output", ["distances", "coordinates"])
+@pytest.mark.parametrize(
+    "som",
+    [
+        ReSTMap(),
+        ReSTMap(output="coordinates"),
+        SOCOMClusterer(max_iter=3),
+        SOCOMClusterer(max_iter=3, output="embedding"),
+    ],
+    ids=str,
+)
 @pytest.mark.parametrize(
     "check",
     [
@@ -44,8 +59,8 @@ def test_column_names(estimator):
         estimator_checks.check_set_output_transform_polars,
     ],
 )
-def test_output_names(check, output):
-    check("ReSTMap", ReSTMap(output=output))
+def test_output_names(check, som):
+    check(type(som).__name__, som)
 
 
 def test_a_parallel_grid_search_over_a_pipeline():

@@ -85,6 +85,15 @@ def group_nodes(graph: UnitGraph, n_groups: int | None, seed: int) -> Array:
     return kmeans.fit_predict(normalize(vectors[:, :n_groups]))
 
 
+def numbered_by_size(groups: Array, hits: Array) -> Array:
+    """Number the groups from the largest down. Noise stays -1."""
+    numbers, member = np.full(len(groups), -1), groups >= 0
+    _, position = np.unique(groups[member], return_inverse=True)
+    sizes = np.bincount(position, hits[member])
+    numbers[member] = np.argsort(-sizes, kind="stable").argsort()[position]
+    return numbers
+
+
 def spread_votes(graph: UnitGraph, votes: Array) -> Array:
     """Return each node's class shares: its own votes plus a little of its neighbours'."""
     own = votes.sum(axis=1)

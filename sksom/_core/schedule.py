@@ -13,9 +13,10 @@ class Schedule:
     kind: str
     start: float
     end: float
-    plateau_tol: float
-    plateau_window: int
-    decay: float
+    # For the kind "energy" only.
+    plateau_tol: float = 0.0
+    plateau_window: int = 1
+    decay: float = 1.0
 
     def radius(
         self, progress: float, radii: Sequence[float], energies: Sequence[float]

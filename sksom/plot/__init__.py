@@ -6,8 +6,9 @@ display, which has ``ax_``, ``figure_`` and ``plot(ax)``. Nothing calls ``show``
 Matplotlib is imported when the first picture is drawn.
 """
 
-from sksom.plot._data import MeshDisplay, MosaicDisplay
+from sksom.plot._images import ExemplarDisplay, MosaicDisplay
 from sksom.plot._labels import ClassDisplay, ClusterDisplay, PlacementDisplay
+from sksom.plot._mesh import MeshDisplay
 from sksom.plot._overview import OverviewDisplay
 from sksom.plot._training import ActivityDisplay, HistoryDisplay
 from sksom.plot._values import (
@@ -23,6 +24,7 @@ __all__ = [
     "ClassDisplay",
     "ClusterDisplay",
     "ComponentPlanesDisplay",
+    "ExemplarDisplay",
     "HistoryDisplay",
     "HitsDisplay",
     "MeshDisplay",

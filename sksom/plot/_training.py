@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
-from sksom._nesting import find_map
+from sksom._nesting import find_deep_map, find_map
 from sksom._queries import log_activities
 from sksom.plot._canvas import Display
 
@@ -59,12 +59,12 @@ class ActivityDisplay(Display):
 
 
 class HistoryDisplay(Display):
-    """The energy and the radius at each step. The radius is on ``radius_ax_``."""
+    """The energy, or a deep map's loss, at each step. The radius is on ``radius_ax_``."""
 
     def __init__(self, estimator: BaseEstimator) -> None:
-        som, _ = find_map(estimator)
+        som = find_deep_map(estimator) or find_map(estimator)[0]
         self.history = som.history_
-        self.steps = np.arange(som.n_iter_ - len(som.history_["energy"]), som.n_iter_)
+        self.steps = np.arange(som.n_iter_ - len(som.history_["radius"]), som.n_iter_)
 
     @classmethod
     def from_estimator(cls, estimator: BaseEstimator, *, ax: Axes | None = None) -> Self:
@@ -74,12 +74,13 @@ class HistoryDisplay(Display):
     def _draw(self, ax: Axes) -> None:
         self.radius_ax_ = ax.twinx()
         marker = "." if len(self.steps) < 100 else ""
+        name = "energy" if "energy" in self.history else "loss"
         lines = [
-            *ax.plot(self.steps, self.history["energy"], f"C0{marker}-", label="energy"),
+            *ax.plot(self.steps, self.history[name], f"C0{marker}-", label=name),
             *self.radius_ax_.plot(
                 self.steps, self.history["radius"], "C1--", label="radius"
             ),
         ]
-        ax.set(xlabel="step", ylabel="energy", title="Training")
+        ax.set(xlabel="step", ylabel=name, title="Training")
         self.radius_ax_.set(ylabel="radius in grid steps", ylim=(0, None))
         self.radius_ax_.legend(handles=lines, loc="center right")

@@ -1,0 +1,1 @@
+"""SOCOM's encoders, views, loss and training. Imported only when a deep map is used."""

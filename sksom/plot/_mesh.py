@@ -1,0 +1,57 @@
+"""The prototypes as points among the rows."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from sksom._nesting import feature_names, find_map
+from sksom.plot._canvas import (
+    PLAIN_TEXT,
+    Display,
+    draw_segments,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class MeshDisplay(Display):
+    """The prototypes of a map of two features, joined as on the grid, over the rows."""
+
+    def __init__(self, estimator: BaseEstimator, X: ArrayLike | None = None) -> None:
+        som, seen = find_map(estimator, X)
+        if som.n_features_in_ != 2:
+            raise ValueError(
+                f"A mesh needs a map of 2 features, and this has {som.n_features_in_}. Put "
+                "PCA(2) before the map, or use UMatrixDisplay."
+            )
+        self.rows = None
+        if X is not None:
+            with som._checked_rows(seen) as rows:
+                self.rows = rows.to_numpy()
+        self.grid, self.prototypes = som._grid, som.prototypes_
+        self.names = feature_names(estimator)
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: BaseEstimator, X: ArrayLike | None = None, *, ax: Axes | None = None
+    ) -> Self:
+        """Draw the mesh in the space where the map lives, after any preprocessing."""
+        return cls(estimator, X).plot(ax)
+
+    def _draw(self, ax: Axes) -> None:
+        if self.rows is not None:
+            x, y = self.rows.T
+            ax.scatter(x, y, s=5, c="0.7", linewidths=0, label="rows")
+        thickness = min(12 / max(self.grid.rows, self.grid.cols), 1)
+        segments = self.prototypes[np.transpose(self.grid.sides())]
+        self.lines_ = draw_segments(ax, segments, colors="C0", linewidths=thickness)
+        x, y = self.prototypes.T
+        ax.scatter(x, y, s=14 * thickness, c="C0", linewidths=0, label="prototypes")
+        ax.set_xlabel(self.names[0], **PLAIN_TEXT)
+        ax.set_ylabel(self.names[1], **PLAIN_TEXT)
+        ax.legend(loc="upper right")
