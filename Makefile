@@ -1,13 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel-check
+.PHONY: demo test test-oldest lint wheel-check
 
 demo: .venv/plot.installed
 	$(BIN)/python examples/digits_map.py
 
 test: .venv/dev.installed
 	$(BIN)/python -m pytest
+
+# The core, without torch or Dask, on the lowest versions that pyproject.toml allows.
+CORE_TESTS := backend classifier cluster density faults gaps grid metrics outlier \
+	properties restmap sklearn stored tables training
+test-oldest: .venv/oldest/installed
+	.venv/oldest/bin/python -m pytest -k "not torch and not cuda and not SOCOM" \
+		$(CORE_TESTS:%=tests/test_%.py)
+
+.venv/oldest/installed: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet pandas polars pytest skops $$($(PYTHON) -c \
+		"import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+		print(' '.join(project['dependencies']).replace('>=', '=='))")
+	touch $@
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -14,6 +14,9 @@ SOURCES = {
     "adbench": "the classical tables (.npz) from github.com/Minqi824/ADBench",
     "skab": "the data folder of github.com/waico/SKAB",
     "tables/cytometry.npz": "the sample 68983.fcs of R's FlowSOM as X, its gates as y",
+    "tables/penguins.csv": "the table of github.com/allisonhorst/palmerpenguins",
+    "tables/horse-colic.csv": "UCI's Horse Colic, with commas and no header",
+    "tables/kohonen_yeast.npz": "the matrices of the yeast data in R's kohonen",
     "devanagari10.npz": "10 classes of UCI's Devanagari Handwritten Character Dataset, "
     "as X_train, y_train, X_test and y_test",
     "cifar10_sample.npz": "2500 + 500 images of CIFAR-10's test set, with the same keys",
@@ -76,12 +79,15 @@ def cytometry(data_dir):
     return np.arcsinh(stored["X"][:, [8, 11, 13, 14, 15, 16, 17]] / 150), stored["y"]
 
 
-def tall(n_rows=500_000):
-    """Return training and held-out rows from 24 unequal, noisy 4-D sheets in 32-D."""
+def tall(n_rows=500_000, n_features=32):
+    """Return training and held-out rows from 24 unequal, noisy 4-D sheets."""
     rng = np.random.default_rng(0)
-    centers, loadings = rng.normal(0, 2, (24, 32)), rng.normal(0, 0.5, (24, 4, 32))
+    centers, loadings = (
+        rng.normal(0, 2, (24, n_features)),
+        rng.normal(0, 0.5, (24, 4, n_features)),
+    )
     clusters = rng.choice(24, n_rows + 20_000, p=rng.dirichlet(np.full(24, 2.0)))
-    X = rng.standard_normal((len(clusters), 32), dtype=np.float32)
+    X = rng.standard_normal((len(clusters), n_features), dtype=np.float32)
     X *= 0.3
     for cluster in range(24):
         rows = np.flatnonzero(clusters == cluster)

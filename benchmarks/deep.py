@@ -15,7 +15,7 @@ from sksom import ReSTMap, SOCOMClusterer, SOMClusterer, metrics
 
 PAPER = {
     "agreement_weight": 0,
-    "n_components": None,
+    "embedding_size": None,
     "solver": "sgd",
     "learning_rate": 1e-3,
     "schedule": "linear",
@@ -24,7 +24,7 @@ PAPER = {
     "assign": "energy",
 }
 # The backbone's own features, at the input size that the default gives it.
-FROZEN = {"trainable": "none", "n_components": None, "agreement_weight": 0, "max_iter": 1}
+FROZEN = {"trainable": "none", "embedding_size": None, "agreement_weight": 0, "max_iter": 1}
 RUNS = {
     "mnist": ("mnist", {}),
     "mnist-seed-1": ("mnist", {"random_state": 1}),
@@ -35,6 +35,11 @@ RUNS = {
     "devanagari": ("devanagari10", {}),
     "cifar": ("cifar10_sample", {}),
     "cifar-frozen": ("cifar10_sample", FROZEN),
+    **{
+        f"cifar{kind}-seed-{seed}": ("cifar10_sample", options | {"random_state": seed})
+        for kind, options in [("", {}), ("-frozen", FROZEN)]
+        for seed in (1, 2)
+    },
     "mnist-pixels": ("mnist", None),
     "mnist-frozen": ("mnist", FROZEN),
     "mnist-paper": ("mnist", PAPER),

@@ -11,13 +11,15 @@ from sklearn.neighbors import NearestNeighbors
 from sksom import ReSTMap
 
 
-def fit_sksom(X, side, seed):
-    return ReSTMap((side, side), random_state=seed).fit(X).prototypes_
+def fit_sksom(X, side, seed, **place):
+    return ReSTMap((side, side), random_state=seed, **place).fit(X).prototypes_
 
 
-def fit_fastersom(X, side, seed):
-    som = fastersom.SOM(side, side, n_epochs=10, sigma_final=0.5, random_state=seed)
-    return np.asarray(som.fit(X).weights_)
+def fit_fastersom(X, side, seed, device="cpu"):
+    som = fastersom.SOM(
+        side, side, n_epochs=10, sigma_final=0.5, random_state=seed, device=device
+    )
+    return torch.as_tensor(som.fit(X).weights_).numpy(force=True)
 
 
 def fit_xpysom(X, side, seed):

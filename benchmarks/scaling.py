@@ -4,10 +4,12 @@ import multiprocessing
 import os
 import re
 import tempfile
+import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
 from benchmarks import data
 from benchmarks.timing import timed
@@ -34,6 +36,34 @@ def measure(path, n_rows, side):
     return f"| {n_rows:,} | {side}x{side} | {seconds:.2f} | {extra:.0f} | {qe:.3f} |"
 
 
+def from_a_file(path, repeats):
+    """Fit and predict a read-only memmap, and count what NumPy and Python allocate."""
+    rows = np.load(path, mmap_mode="r")[:-20_000]
+    with path.with_suffix(".raw").open("wb") as file:
+        for _ in range(repeats):
+            rows.tofile(file)
+    X = np.memmap(path.with_suffix(".raw"), rows.dtype, "r").reshape(-1, rows.shape[1])
+    som = ReSTMap((30, 30), random_state=0).fit(X[:5000])
+    report = f"memmap of {len(X):,} rows:"
+    for method in (som.fit, som.predict):
+        tracemalloc.start()
+        seconds, _ = timed(method, X)
+        extra = (tracemalloc.get_traced_memory()[1] - som.labels_.nbytes) / 1e6
+        tracemalloc.stop()
+        report += f" {method.__name__} {seconds:.0f} s, {extra:.0f} MB beyond the labels;"
+    return report
+
+
+def on_sparse_rows(n_rows=100_000, n_features=50_000):
+    X = sparse.random_array((n_rows, n_features), density=0.001, format="csr", rng=0)
+    Path("/proc/self/clear_refs").write_text("5")
+    seconds, _ = timed(ReSTMap(random_state=0).fit, X)
+    peak = resident_megabytes("VmHWM")
+    return (
+        f"sparse {n_rows:,} x {n_features:,}: {seconds:.0f} s, {peak:.0f} MB in the process"
+    )
+
+
 def first_fit_seconds():
     return timed(ReSTMap().fit, np.random.default_rng(0).normal(size=(500, 8)))[0]
 
@@ -53,6 +83,8 @@ def main():
         print("| Rows | Grid | Seconds | Extra MB | Held-out QE |\n" + "|---" * 5 + "|")
         for size in [(50_000, 30), (500_000, 30), (5_000_000, 30), (500_000, 200)]:
             print(in_new_process(measure, path, *size), flush=True)
+        print(in_new_process(from_a_file, path, 4))
+        print(in_new_process(on_sparse_rows))
 
 
 if __name__ == "__main__":

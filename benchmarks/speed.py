@@ -15,12 +15,12 @@ SLOW_LIBRARIES = {
 }
 
 
-def compare_fits(workload, X, held_out, side, libraries):
+def compare_fits(workload, X, held_out, side, libraries, n_seeds=3):
     runs = {name: [] for name in libraries}
     for fit in libraries.values():
         fit(X[:2000], side, 0)
     # The libraries take turns, so that a busy spell of the machine falls on all.
-    for seed in range(3):
+    for seed in range(n_seeds):
         for name, fit in libraries.items():
             if seed == 0 or name in MAIN_LIBRARIES:
                 seconds, prototypes = timed(fit, X, side, seed)

@@ -8,11 +8,13 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
-# Raise this, and migrate in __setstate__, whenever the fitted state changes its form.
-FORMAT_VERSION = 1
+from sksom._callbacks import CallbackSupportMixin
+
+# Raise this, and migrate in _upgrade, whenever the fitted state changes its form.
+FORMAT_VERSION = 2
 
 
-class Estimator(BaseEstimator):
+class Estimator(CallbackSupportMixin, BaseEstimator):
     """State is parameters, plain values and NumPy arrays: no private class is stored."""
 
     random_state: int | np.random.RandomState | None
@@ -28,7 +30,11 @@ class Estimator(BaseEstimator):
                 f"This model is stored in format {version}, and this sksom reads up to "
                 f"format {FORMAT_VERSION}. Upgrade sksom."
             )
-        super().__setstate__(state)
+        super().__setstate__(self._upgrade(state, version))
+
+    def _upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        """Return the state of an earlier format in today's."""
+        return state
 
     def _checked(self, name: str) -> Any:
         """Return a parameter that may have been changed since `fit` checked it."""

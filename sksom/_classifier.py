@@ -10,11 +10,12 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import assert_all_finite, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from sksom._callbacks import watching
 from sksom._core.grouping import spread_votes
 from sksom._core.types import Array
 from sksom._nesting import find_map
 from sksom._queries import unit_graph
-from sksom._validation import as_table
+from sksom._tables import indexable_rows
 from sksom._wrapper import CONSTRAINTS, MapWrapper, sized_map
 
 
@@ -79,14 +80,16 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
             raise ValueError(
                 "SOMClassifier requires y to be passed, but the target y is None."
             )
-        table = as_table(X)
+        table = indexable_rows(X)
         labels, labeled = self._known_labels(y)
         check_consistent_length(table, labeled)
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
         default = sized_map(12 * table.shape[0] ** 0.5)
-        with self._all_or_nothing():
-            self.estimator_ = self._new_map(default, self._draw_seed()).fit(table, None)
+        with self._all_or_nothing(), watching(self, X, y, 1) as watch:
+            self.estimator_ = self._new_map(default, self._draw_seed())
+            with watch.delegating(self.estimator_):
+                self.estimator_.fit(table, None)
             self._record_columns(table)
             self.classes_, codes = np.unique(labels, return_inverse=True)
             som, seen = find_map(self.estimator_, table)

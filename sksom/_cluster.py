@@ -11,12 +11,13 @@ from sklearn.utils._param_validation import HasMethods, Interval
 from sklearn.utils.validation import has_fit_parameter
 
 from sksom._base import is_auto
+from sksom._callbacks import watching
 from sksom._core.grouping import UnitGraph, group_nodes
 from sksom._core.types import Array
 from sksom._nesting import find_map, seeded_clone
 from sksom._parameters import AUTO
 from sksom._queries import cluster_units
-from sksom._validation import as_table
+from sksom._tables import indexable_rows
 from sksom._wrapper import CONSTRAINTS, MapWrapper, sized_map
 
 
@@ -85,11 +86,13 @@ class SOMClusterer(ClusterMixin, MapWrapper):
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Fit the map and group its units. `y` is ignored."""
         self._validate_params()
-        table, seed = as_table(X), self._draw_seed()
+        table, seed = indexable_rows(X), self._draw_seed()
         wanted = None if is_auto(self.n_clusters) else int(self.n_clusters)
         default = sized_map(max(4 * table.shape[0] ** 0.5, 6 * (wanted or 0)))
-        with self._all_or_nothing():
-            self.estimator_ = self._new_map(default, seed).fit(table, None)
+        with self._all_or_nothing(), watching(self, X, y, 1) as watch:
+            self.estimator_ = self._new_map(default, seed)
+            with watch.delegating(self.estimator_):
+                self.estimator_.fit(table, None)
             self._record_columns(table)
             som, seen = find_map(self.estimator_, table)
             units = som.predict(seen)

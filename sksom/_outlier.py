@@ -1,5 +1,6 @@
 """The SOMOutlierDetector estimator."""
 
+import copy
 import math
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -9,10 +10,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OutlierMixin, clone
 from sklearn.utils import _safe_indexing
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils._set_output import _get_adapter_from_container
 from sklearn.utils.metaestimators import available_if
 
 from sksom._base import is_auto
+from sksom._callbacks import Watch, watching
 from sksom._core.calibration import (
     alarm_threshold,
     calibration_folds,
@@ -23,9 +24,15 @@ from sksom._core.calibration import (
 from sksom._core.types import Array
 from sksom._nesting import feature_names, find_map, is_frozen, unwrap
 from sksom._parameters import AUTO
-from sksom._queries import feature_shares, squared_from_center
+from sksom._queries import (
+    comparable_density,
+    comparable_energy,
+    feature_shares,
+    squared_from_center,
+    with_every_column,
+)
 from sksom._restmap import ReSTMap
-from sksom._validation import as_table
+from sksom._tables import indexable_rows, like_frame
 from sksom._wrapper import CONSTRAINTS, MapWrapper, sized_map
 
 # Each fold's map lacks only a tenth of the rows, so it scores like the final one.
@@ -112,19 +119,19 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Fit the map and set the threshold. `y` is ignored."""
         self._validate_params()
-        table = as_table(X)
-        with self._all_or_nothing():
-            self._start(table, sized_map(3 * table.shape[0] ** 0.5), "fit")
+        table = indexable_rows(X)
+        with self._all_or_nothing(), watching(self, X, y, 1) as watch:
+            self._start(table, sized_map(3 * table.shape[0] ** 0.5), "fit", watch)
         return self
 
     @available_if(_can_stream)
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
         """Learn from a batch of new rows, of any size, and let the threshold follow."""
         self._validate_params()
-        table = as_table(X)
-        with self._all_or_nothing():
+        table = indexable_rows(X)
+        with self._all_or_nothing(), watching(self, X, y, 1) as watch:
             if not self.__sklearn_is_fitted__():
-                self._start(table, sized_map(100), "partial_fit")
+                self._start(table, sized_map(100), "partial_fit", watch)
                 return self
             if self.criterion != self._criterion:
                 raise ValueError("criterion cannot change in a stream. Call fit instead.")
@@ -137,7 +144,8 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
             self._held_out = np.vstack([self._held_out, fresh])[-max(window, len(fresh)) :]
             tame = ~is_wild(remoteness(fresh[:, 1], self._held_out[:, 1]))
             if tame.any():
-                self.estimator_.partial_fit(_pick(table, tame))
+                # A copy learns, so that an interruption leaves the map as it was too.
+                self.estimator_ = copy.copy(self.estimator_).partial_fit(_pick(table, tame))
             self._set_offset(self._held_out)
         return self
 
@@ -177,21 +185,24 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         if hasattr(X, "columns"):
             preprocessed = bool(unwrap(self.estimator_)[0])
             names = feature_names(self.estimator_) if preprocessed else list(X.columns)
-            shares = _get_adapter_from_container(X).create_container(shares, X, names)
+            shares = like_frame(shares, X, names)
         return (shares, units) if return_units else shares
 
-    def _start(self, X: Any, default: ReSTMap, method: str) -> None:
+    def _start(self, X: Any, default: ReSTMap, method: str, watch: Watch) -> None:
         seed = self._draw_seed()
         template = self._new_map(default, seed)
         self._criterion: str = self.criterion
         self._rows_seen: int = X.shape[0]
-        self.estimator_ = _learned(template, method, X)
+        self.estimator_ = clone(template)
+        with watch.delegating(self.estimator_):
+            getattr(self.estimator_, method)(X, None)
         self._record_columns(X)
         if is_frozen(template) or self._rows_seen < 3:
             self._held_out = self._measure(self.estimator_, X)
         else:
-            squared = squared_from_center(*find_map(self.estimator_, X))
-            tame = ~is_wild(remoteness(squared, squared))
+            som, seen = find_map(self.estimator_, X)
+            squared = squared_from_center(som, seen)
+            tame = with_every_column(som, seen, ~is_wild(remoteness(squared, squared)))
             if not tame.all():
                 self.estimator_ = _learned(template, method, _pick(X, tame))
             self._held_out = self._cross_measure(X, tame, method, seed)
@@ -205,7 +216,8 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         n_folds = math.ceil(_FOLDS * min(self._calibration_rows / len(tame), 1))
         measures = []
         for fold in np.unique(folds)[:n_folds]:
-            other = _learned(som, method, _pick(seen, tame & (folds != fold)))
+            training = with_every_column(som, seen, tame & (folds != fold))
+            other = _learned(som, method, _pick(seen, training))
             measures.append(self._measure(other, _pick(seen, folds == fold)))
         return np.vstack(measures)
 
@@ -217,8 +229,8 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
     def _measure(self, estimator: BaseEstimator, X: Any) -> Array:
         """Return two columns: the map's own score, and the squared gap to its centre."""
         som, seen = find_map(estimator, X)
-        score = som.energy if self._criterion == "energy" else som.score_samples
-        return np.column_stack([score(seen), squared_from_center(som, seen)])
+        score = comparable_energy if self._criterion == "energy" else comparable_density
+        return np.column_stack([score(som, seen), squared_from_center(som, seen)])
 
     def _scores(self, measures: Array) -> Array:
         scores, squared = measures.T

@@ -49,6 +49,8 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "learning_rate": [AUTO, POSITIVE],
     "tol": [NON_NEGATIVE],
     "warm_start": ["boolean"],
+    "backend": [StrOptions({"auto", "numba", "torch"})],
+    "device": [str],
     "n_jobs": [None, COUNT, Interval(Integral, None, -1, closed="right")],
     "random_state": ["random_state"],
     "verbose": ["verbose"],

@@ -4,12 +4,18 @@ Distances here are lengths: Euclidean, or 1 - cosine similarity, and never squar
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import csc_array
 
+from sksom._answers import Answers
+from sksom._backends.devices import on_host
+from sksom._core.density import squared_gaps
 from sksom._core.grouping import LINK_WEIGHTS, UnitGraph, link_nodes, numbered_by_size
-from sksom._core.sphere import as_directions
+from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._restmap import ReSTMap
 
@@ -19,41 +25,55 @@ _BLOCK_SIZE = 2**23
 
 def nearest_units(som: ReSTMap, X: ArrayLike, count: int) -> tuple[Array, Array]:
     """Return up to ``count`` of each row's nearest units, and their distances."""
-    with som._checked_rows(X) as rows:
-        units, distances = rows.nearest(
-            som._prototypes(rows), min(count, som._grid.n_units)
-        )
+    count = min(count, som._grid.n_units)
+    found = np.asarray(som._ask(partial(_nearest, count=count), X))
+    units, distances = found[:, :count].astype(np.intp), found[:, count:]
     return units, np.sqrt(distances) if _metric(som) == "sqeuclidean" else distances
 
 
 def prototype_gaps(som: ReSTMap, first: Array, second: Array) -> Array:
     """Return the distances between pairs of prototypes."""
-    cosine = _metric(som) == "cosine"
-    prototypes = as_directions(som.prototypes_) if cosine else som.prototypes_
-    lengths = np.linalg.norm(prototypes[first] - prototypes[second], axis=1)
-    return lengths**2 / 2 if cosine else lengths
+    prototypes = som._answers.prototypes(som.prototypes_.dtype)
+    lengths = np.sqrt(squared_gaps(prototypes, first, second))
+    return lengths**2 / 2 if _metric(som) == "cosine" else lengths
+
+
+def dense_rows(som: ReSTMap, X: ArrayLike) -> Array:
+    """Return the rows as the map sees them."""
+    with som._answers.open(som._table(X)) as rows:
+        return rows.to_numpy()
 
 
 def row_distances(som: ReSTMap, X: ArrayLike, origins: Array) -> Iterator[Array]:
     """Yield, for each of the rows ``origins``, the map's metric to all rows."""
-    with som._checked_rows(X) as rows:
-        size = max(_BLOCK_SIZE // rows.n_rows, 1)
+    with som._answers.open(_completed(som, X)) as rows:
+        size = max(_BLOCK_SIZE // max(rows.n_rows, som.n_features_in_), 1)
         for block in np.split(origins, range(size, len(origins), size)):
             yield from rows.distances(rows.take(block, np.ones(len(block))).to_numpy()).T
 
 
 def log_activities(som: ReSTMap, X: ArrayLike, unit: int) -> Array:
     """Return one unit's log-activity for each row."""
-    with som._checked_rows(X) as rows:
-        distances = rows.nearest(som._prototypes(rows)[[unit]], 1)[1][:, 0]
+    distances = _nearest(som._answers, som._table(X), 1, among=[unit])[:, 1]
     return som.activity_offsets_[unit] - som.selectivities_[unit] * distances
+
+
+def comparable_density(som: ReSTMap, X: ArrayLike) -> Array:
+    """Return the log-density, with rows that have gaps on the scale of complete ones."""
+    return som._answers.score_samples(som._table(X), "comparable")
+
+
+def comparable_energy(som: ReSTMap, X: ArrayLike) -> Array:
+    """Return the energy with gaps filled, since few columns make a distance erratic."""
+    return som._answers.energy(_completed(som, X))
 
 
 def squared_from_center(som: ReSTMap, X: ArrayLike) -> Array:
     """Return each row's squared distance from the median of the training data."""
-    with som._checked_rows(X) as rows:
+    answers = som._answers
+    with answers.open(_completed(som, X)) as rows:
         center = np.quantile(
-            som._prototypes(rows),
+            answers.prototypes(rows.dtype),
             [0.5],
             axis=0,
             weights=som._cells["weights"],
@@ -65,24 +85,23 @@ def squared_from_center(som: ReSTMap, X: ArrayLike) -> Array:
 
 def feature_shares(som: ReSTMap, X: ArrayLike) -> tuple[Array, Array]:
     """Return each feature's share of a row's gap to its nearest unit, and that unit."""
-    with som._checked_rows(X) as rows:
-        units = rows.nearest(som._prototypes(rows), 1)[0][:, 0]
-        return som._mixture(rows).feature_shares(rows.to_numpy(), units), units
+    answers = som._answers
+    with answers.open(som._table(X)) as rows:
+        units = rows.nearest(answers.prototypes(rows.dtype), 1)[0][:, 0]
+        return answers.mixture(rows.dtype).feature_shares(rows.to_numpy(), units), units
 
 
 def unit_graph(som: ReSTMap, X: ArrayLike, labels: Array) -> UnitGraph:
     """Return how the rows, which fall on the units ``labels``, connect those units."""
     units, hits = np.unique(labels, return_counts=True)
-    with som._checked_rows(X) as rows:
-        prototypes = som._prototypes(rows)
-        ranked, gaps = rows.nearest(
-            prototypes[units], min(1 + len(LINK_WEIGHTS), len(units))
-        )
-    with som._rows(prototypes) as rows:
-        nodes = rows.nearest(prototypes[units], 1)[0][:, 0]
+    count = min(1 + len(LINK_WEIGHTS), len(units))
+    # Rows with many gaps lie near units all over the map, and would link those.
+    ranked, gaps = np.hsplit(_nearest(som._answers, _completed(som, X), count, units), 2)
+    prototypes = Table(som.prototypes_, som.prototypes_.dtype)
+    nodes = _nearest(som._answers, prototypes, 1, units)[:, 0].astype(np.intp)
     nodes[units] = np.arange(len(units))
     gaps = gaps if _metric(som) == "euclidean" else np.sqrt(gaps)
-    links = link_nodes(ranked, gaps, len(units))
+    links = link_nodes(ranked.astype(np.intp), gaps, len(units))
     return UnitGraph(units, nodes, hits, links, np.array(som._grid.sides()))
 
 
@@ -101,6 +120,29 @@ def cluster_units(
             f"{len(graph.units)} units. Use a larger map or fewer clusters."
         )
     return numbered_by_size(group(graph), graph.hits)[graph.nodes]
+
+
+def with_every_column(som: ReSTMap, X: ArrayLike, chosen: Array) -> Array:
+    """Return a choice of rows, widened until each column has a value among them."""
+    table = som._table(X)
+    if not table.gaps:
+        return chosen
+    values, widened = on_host(table.values), chosen.copy()
+    gaps = csc_array(values != values)
+    for column in np.flatnonzero(chosen.astype(np.intp) @ gaps == chosen.sum()):
+        widened[gaps[:, [column]].toarray().argmin()] = True
+    return widened
+
+
+def _nearest(answers: Answers, table: Table, count: int, among: Any = slice(None)) -> Array:
+    """Return positions ``among`` the units, and then distances, in one array for Dask."""
+    with answers.open(table) as rows:
+        return np.hstack(rows.nearest(answers.prototypes(rows.dtype)[among], count))
+
+
+def _completed(som: ReSTMap, X: ArrayLike) -> Table:
+    table = som._table(X)
+    return Table(som._answers.impute(table), table.dtype) if table.gaps else table
 
 
 def _metric(som: ReSTMap) -> str:

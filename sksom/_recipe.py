@@ -3,11 +3,13 @@
 Defaults follow the kind and the amount of input, and nothing else about it.
 """
 
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
+from tqdm import tqdm
 
 from sksom._base import is_auto
 from sksom._core.grid import Grid
@@ -27,14 +29,14 @@ CONSTRAINTS: dict[str, list[Any]] = {
         StrOptions({"auto", "all", "none"}),
         Interval(Integral, 0, None, closed="left"),
     ],
-    "n_components": [None, Interval(Integral, 2, 4096, closed="both")],
+    "embedding_size": [None, Interval(Integral, 2, 4096, closed="both")],
     "image_shape": [None, "array-like"],
     "channels": [StrOptions({"auto", "first", "last"})],
     "input_size": [AUTO, Interval(Integral, 1, 4096, closed="both")],
     "views": [StrOptions({"auto", "figures", "photos"}), callable],
     "agreement_weight": [NON_NEGATIVE],
     "map_weight": [NON_NEGATIVE],
-    "temperature": [AUTO, POSITIVE],
+    "temperature": [POSITIVE],
     "codebook": [StrOptions({"refit", "joint"})],
     "solver": [StrOptions({"adam", "sgd"})],
     "momentum": [Interval(Real, 0, 1, closed="left")],
@@ -63,7 +65,7 @@ class Recipe(NamedTuple):
     backbone: str | None  # "mlp", "conv", a timm name, or None for the user's module
     pretrained: bool
     input_size: tuple[int, ...] | None
-    n_components: int | None
+    embedding_size: int | None
     grid: Grid
     schedule: Schedule
     trainable: str | int
@@ -78,9 +80,11 @@ class Recipe(NamedTuple):
     max_iter: int
     progress_bar: dict[str, Any]
 
-    def radius(self, step: int) -> float:
-        last = self.max_iter - 1
-        return self.schedule.radius(step / last if last else 1, (), ())
+    def steps(self) -> Iterable[float]:
+        """Return the radius of each step."""
+        progress = np.linspace(1, 0, self.max_iter)[::-1]
+        radii = [self.schedule.radius(share, (), ()) for share in progress]
+        return tqdm(radii, "SOCOM", **self.progress_bar)
 
 
 def _backbone_name(encoder: Any, form: Form) -> str | None:
@@ -125,7 +129,7 @@ def make_recipe(params: dict[str, Any], grid: Grid, samples: Samples, kind: str)
     backbone = _backbone_name(params["encoder"], samples.form)
     pretrained = bool(params["pretrained"]) and backbone not in (None, "conv", "mlp")
     # Fine-tuning on photos takes hours without a GPU, and loses on a few thousand.
-    frozen = pretrained and kind == "photos" and params["n_components"] is not None
+    frozen = pretrained and kind == "photos" and params["embedding_size"] is not None
     trainable = chosen("trainable", "none" if frozen else "all")
     if trainable in ("none", 0):
         job = "head"
@@ -148,14 +152,14 @@ def make_recipe(params: dict[str, Any], grid: Grid, samples: Samples, kind: str)
         backbone=backbone,
         pretrained=pretrained,
         input_size=_input_size(params["input_size"], backbone, samples.form, kind),
-        n_components=params["n_components"],
+        embedding_size=params["embedding_size"],
         grid=grid,
         schedule=Schedule(params["schedule"], start, end),
         trainable=trainable,
         views=views,
         agreement_weight=params["agreement_weight"] / total_weight,
         map_weight=params["map_weight"] / total_weight,
-        temperature=chosen("temperature", 0.5 if job == "head" else 0.25),
+        temperature=params["temperature"],
         solver=params["solver"],
         learning_rate=chosen("learning_rate", 2e-3 if params["solver"] == "adam" else 1e-2),
         momentum=float(params["momentum"]),

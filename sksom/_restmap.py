@@ -1,49 +1,37 @@
 """The ReSTMap estimator."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import Self
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
-from tqdm import tqdm
 
-from sksom._backends import Rows
-from sksom._backends.numba_rows import NumbaRows
-from sksom._backends.threads import workers
-from sksom._base import Estimator, is_auto
-from sksom._core.activities import Moments
-from sksom._core.cells import Cells
-from sksom._core.density import Mixture, build_mixture, prior_variance
-from sksom._core.energy import Objective
+from sksom._answers import Answers
+from sksom._backends.engine import Engine, choose_device
+from sksom._base import Estimator
+from sksom._callbacks import watching
 from sksom._core.grid import Grid
-from sksom._core.initialization import automatic_shape, initial_prototypes
-from sksom._core.plan import Plan, Progress, Step, sample_size
-from sksom._core.sampling import Sampler
-from sksom._core.sphere import as_directions
+from sksom._core.table import Table
 from sksom._core.types import Array
-from sksom._parameters import CONSTRAINTS, make_plan
-from sksom._train import MapState, train
-from sksom._validation import (
-    check_grid_shape,
-    check_initial_prototypes,
-    check_rows,
-    check_spread,
-    check_weights,
-    working_dtype,
-)
-
-_STREAM_HISTORY_STEPS = 10_000
+from sksom._fitting import Fit, TrainingData, data_in_dask, data_in_memory
+from sksom._lazy import check_lazy, is_lazy, map_rows
+from sksom._parameters import CONSTRAINTS
+from sksom._tables import check_table, like_frame
+from sksom._validation import check_weights, working_dtype
 
 
 class ReSTMap(TransformerMixin, Estimator):
     """An energy-based self-organizing map with log-normal activities.
 
     The defaults need no tuning, but features are not rescaled: put a scaler first when
-    their units differ.
+    their units differ. X may be an array or memmap, a data frame, a sparse matrix, a
+    tensor or a Dask array, and may have missing values.
 
     Parameters
     ----------
@@ -124,9 +112,14 @@ default="distances"
         share of a typical distance.
     warm_start : bool, default=False
         Whether `fit` starts from the prototypes of the previous fit.
+    backend : {"auto", "numba", "torch"}, default="auto"
+        "auto" is Numba on the CPU, and torch on any other device.
+    device : str, default="cpu"
+        "cpu", "cuda", "cuda:1", "mps", or "auto" for the best one present. `fit` refuses
+        a device that is absent; a fitted map then answers on the CPU.
     n_jobs : int, default=None
-        Threads. None uses all the cores that joblib and threadpoolctl allow. The result
-        does not depend on it.
+        CPU threads, but not torch's. None uses all the cores that joblib and
+        threadpoolctl allow. The result does not depend on it.
     random_state : int, RandomState or None, default=None
         Seeds the batches and the random starts. NumPy's global generator is never used.
     verbose : bool, default=False
@@ -140,7 +133,8 @@ default="distances"
     unit_coordinates_ : ndarray of shape (n_units, 2)
         Each unit's (x, y) on the grid.
     labels_ : ndarray of shape (n_samples,)
-        The unit of each training row; after `partial_fit`, of the last batch.
+        The unit of each training row; after `partial_fit`, of the last batch. Absent
+        after a fit on a Dask array.
     selectivities_, activity_offsets_ : ndarray of shape (n_units,)
         The s and o of each unit's log-activity, o - s * distance.
     history_ : dict of ndarray
@@ -167,6 +161,8 @@ default="distances"
 
     __module__ = "sksom"
     _parameter_constraints = CONSTRAINTS
+    prototypes_: Array
+    grid_shape_: tuple[int, int]
 
     def __init__(
         self,
@@ -197,6 +193,8 @@ default="distances"
         learning_rate: float | str = "auto",
         tol: float = 1e-4,
         warm_start: bool = False,
+        backend: str = "auto",
+        device: str = "cpu",
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: bool = False,
@@ -227,6 +225,8 @@ default="distances"
         self.learning_rate = learning_rate
         self.tol = tol
         self.warm_start = warm_start
+        self.backend = backend
+        self.device = device
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -248,7 +248,7 @@ default="distances"
         -------
         self
         """
-        return self._learn(X, sample_weight, stream=False)
+        return self._learn(X, y, sample_weight, stream=False)
 
     def partial_fit(
         self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
@@ -270,55 +270,52 @@ default="distances"
         -------
         self
         """
-        return self._learn(X, sample_weight, stream=True)
+        return self._learn(X, y, sample_weight, stream=True)
 
     def fit_predict(
         self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
     ) -> Array:
         """Train the map as `fit` does, and return each row's unit."""
-        return self.fit(X, sample_weight=sample_weight).labels_
+        self.fit(X, y, sample_weight)
+        return self.predict(X) if is_lazy(X) else self.labels_
 
     def predict(self, X: ArrayLike) -> Array:
-        """Return each row's unit, as an array of shape (n_samples,)."""
-        with self._checked_rows(X) as rows:
-            return self._assign(rows)
+        """Return each row's unit, as an array of shape (n_samples,).
+
+        A row without any value gets the most probable unit, with a warning.
+        """
+        return self._ask(Answers.predict, X)
 
     def transform(self, X: ArrayLike) -> Array:
         """Return what `output` selects, of shape (n_samples, n_units or 2)."""
-        check_is_fitted(self)
-        X = check_rows(self, X, reset=False)
-        with self._rows(X) as rows:
-            if self._checked("output") == "coordinates":
-                result = self.unit_coordinates_[self._assign(rows)]
-            else:
-                result = rows.distances(self._prototypes(rows))
-        if self.output in ("log_activities", "activities"):
-            result *= -self.selectivities_
-            result += self.activity_offsets_
-        result = result.astype(working_dtype(X), copy=False)
-        if self.output == "activities":
-            # A far outlier with a unit of its own can exceed the type's range.
-            np.minimum(result, np.log(np.finfo(result.dtype).max / 2), out=result)
-            np.exp(result, out=result)
-        return result
+        return self._ask(Answers.transform, X)
 
     def energy(self, X: ArrayLike) -> Array:
         """Return each row's highest smoothed log-activity; higher is more familiar."""
-        with self._checked_rows(X) as rows:
-            return rows.energies(self._prototypes(rows), self._objective())[1]
+        return self._ask(Answers.energy, X)
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return each row's log-density, with the map read as a mixture.
 
         Each unit contributes a heavy-tailed component with a local covariance. Under the
-        cosine metric it is the density of the rows scaled to length 1.
+        cosine metric it is the density of the rows scaled to length 1. For a row with
+        gaps it is the marginal density of the observed values.
         """
-        with self._checked_rows(X) as rows:
-            return rows.log_density(self._mixture(rows))
+        return self._ask(Answers.score_samples, X)
 
     def score(self, X: ArrayLike, y: object = None) -> float:
         """Return the mean of `score_samples`."""
         return float(self.score_samples(X).mean())
+
+    def impute(self, X: Any) -> Any:
+        """Return a copy of X with each gap's expected value under the map's density.
+
+        Observed values stay as they are. Frames stay frames, and sparse matrices sparse.
+        """
+        filled = self._ask(Answers.impute, X)
+        if sparse.issparse(X):
+            return type(X)(filled)
+        return filled if is_lazy(X) else like_frame(filled, X, getattr(X, "columns", ()))
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Return the names of the columns that `transform` gives."""
@@ -334,159 +331,73 @@ default="distances"
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def _learn(self, X: ArrayLike, sample_weight: ArrayLike | None, stream: bool) -> Self:
+    def _upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return state | {"backend": "auto", "device": "cpu"} if version < 2 else state
+
+    def _learn(self, X: Any, y: object, sample_weight: Any, stream: bool) -> Self:
         self._validate_params()
-        resume = self.__sklearn_is_fitted__() and (stream or self.warm_start)
+        resume, lazy = (
+            self.__sklearn_is_fitted__() and (stream or self.warm_start),
+            is_lazy(X),
+        )
+        if stream and lazy:
+            raise ValueError("partial_fit takes rows in memory. Give a Dask array to fit.")
         with self._all_or_nothing():
-            X = check_rows(self, X, reset=not resume)
-            weights = check_weights(sample_weight, X)
-            rows_seen = self._rows_seen if resume and stream else 0
-            rng = np.random.default_rng([self._draw_seed(), rows_seen])
-            sampler = Sampler(len(X), weights, rng)
-            dtype = self._dtype(X) if resume else working_dtype(X)
-            with workers(self.n_jobs) as pool:
-                rows = NumbaRows(X, dtype, self.metric, pool, weights)
-                state = self._resume(rows, stream) if resume else self._start(rows, sampler)
-                plan = make_plan(self.get_params(), self._grid, warm=resume and not stream)
-                steps: Iterable[Step]
-                if stream and (resume or sampler.n_rows < plan.stream_ordering_rows):
-                    steps = plan.stream_steps(sampler, state.progress, rows_seen)
-                else:
-                    steps = plan.fit_steps(sampler, state.progress)
-                    steps = tqdm(steps, "ReSTMap", plan.max_iter, disable=not self.verbose)
-                earlier_steps = len(state.progress.radii)
-                moments = train(state, rows, steps, plan)
-                survey = rows.survey(state.prototypes)
-                new_steps = len(state.progress.radii) - earlier_steps
-                self.n_iter_: int = new_steps + (self.n_iter_ if rows_seen else 0)
-                self._rows_seen: int = rows_seen + sampler.n_rows
-                self._keep(state, moments if rows_seen else survey.moments, plan, stream)
-                by_distance = self.assign == "nearest"
-                self.labels_ = survey.labels if by_distance else self._assign(rows)
-                self._summarize(rows, survey.labels, plan, sampler.n_rows * bool(rows_seen))
+            table = (check_lazy if lazy else check_table)(self, X, reset=not resume)
+            if stream and resume and table.empty is not None and table.empty.all():
+                self.labels_ = self._answers.units(table)
+                return self
+            with self._open(table, sample_weight, resume, stream) as data:
+                fit = Fit(dict(vars(self)), data, resume=resume, stream=stream)
+                n_steps = None if fit.follows_stream else fit.plan.max_iter
+                with watching(self, X, y, n_steps) as watch:
+                    fit.take(watch.steps(fit.steps(), fit.result))
+                    self.__dict__.update(fit.result())
+                    if lazy:
+                        del self.labels_
+                    elif self.assign == "energy" or table.empty is not None:
+                        self.labels_ = self._answers.units(table)
         return self
 
-    def _start(self, rows: Rows, sampler: Sampler) -> MapState:
-        indices, weights = sampler.draw(sample_size(sampler.n_rows))
-        sample = rows.take(indices, weights).to_numpy()
-        shape = self.grid_shape
-        if is_auto(shape):
-            shape = automatic_shape(sampler.n_rows, sample, weights)
-        self.grid_shape_ = check_grid_shape(shape, self.n_features_in_)
-        self._geometry = self._requested_geometry()
-        self.unit_coordinates_ = self._grid.coordinates()
-        bounds = rows.bounds()
-        check_spread(bounds)
-        if isinstance(self.init, str):
-            start = initial_prototypes(self.init, self._grid, sample, weights, sampler.rng)
-            start = np.clip(start, *bounds).astype(rows.dtype)
-        else:
-            start = check_initial_prototypes(
-                self.init, self.grid_shape_, self.n_features_in_, rows.dtype
-            )
-        if self.metric == "cosine":
-            start = as_directions(start)
-        return MapState(start, _spanning(bounds, start))
-
-    def _resume(self, rows: Rows, stream: bool) -> MapState:
-        same_shape = is_auto(self.grid_shape) or self.grid_shape_ == check_grid_shape(
-            self.grid_shape, self.n_features_in_
+    def _open(
+        self, table: Any, sample_weight: Any, resume: bool, stream: bool
+    ) -> AbstractContextManager[TrainingData]:
+        dtype = table.dtype if isinstance(table, Table) else working_dtype(table)
+        if resume:
+            dtype = np.promote_types(dtype, self.prototypes_.dtype)
+        device = choose_device(self.backend, self.device, training=True)
+        engine = Engine(self.metric, dtype, device, self.n_jobs)
+        rng = np.random.default_rng(
+            [self._draw_seed(), self._rows_seen if resume and stream else 0]
         )
-        if not same_shape or self._geometry != self._requested_geometry():
-            raise ValueError(
-                "grid_shape, topology, boundary and metric cannot change while a map "
-                "goes on learning. Call fit with warm_start=False for a new map."
-            )
-        bounds = _spanning(rows.bounds(), self._bounds)
-        if not stream:
-            return MapState(self._prototypes(rows), bounds)
-        progress = Progress(
-            self.history_["radius"].tolist(), self.history_["energy"].tolist()
-        )
-        moments = Moments(*self._moments)
-        return MapState(
-            self._prototypes(rows), bounds, moments, dict(self._solver_memory), progress
-        )
+        if isinstance(table, Table):
+            weights = check_weights(sample_weight, table.values.shape[0])
+            return data_in_memory(table, weights, engine, rng)
+        return data_in_dask(table, sample_weight, engine, rng, self.grid_shape)
 
-    def _keep(self, state: MapState, moments: Moments, plan: Plan, stream: bool) -> None:
-        self.prototypes_: Array = state.prototypes
-        self._bounds: Array = state.bounds
-        self._moments: Array = np.array(moments)
-        self._solver_memory: dict[str, Array] = state.solver_memory
-        if plan.self_adaptation == "never":
-            moments = moments.pooled()
-        self.selectivities_, self.activity_offsets_ = moments.scaling(
-            plan.activity_median, plan.activity_spread
-        )
-        kept = slice(-_STREAM_HISTORY_STEPS if stream else None, None)
-        self.history_: dict[str, Array] = {
-            "energy": np.array(state.progress.energies[kept]),
-            "radius": np.array(state.progress.radii[kept]),
-        }
+    def _ask(self, question: Callable[[Answers, Table], Any], X: Any) -> Any:
+        """Put a question about the rows of X. For a Dask array, the answer is one too."""
+        answer = partial(question, self._answers)
+        if not is_lazy(X):
+            return answer(self._table(X))
+        rows = check_lazy(self, X, reset=False)
+        example = self.prototypes_[:1].astype(working_dtype(rows))
+        return map_rows(answer, rows, answer(Table(example, example.dtype)))
 
-    def _summarize(self, rows: Rows, labels: Array, plan: Plan, streamed_rows: int) -> None:
-        if streamed_rows:
-            retention = plan.stream_retention(streamed_rows, self._rows_seen)
-            cells = Cells(**self._cells).faded(retention, rows.dtype)
-        else:
-            cells = Cells.empty(plan.grid.n_units, self.n_features_in_, rows.dtype)
-        rows.absorb_into(cells, labels)
-        self._cells: dict[str, Array] = cells._asdict()
-        self._prior_variance = prior_variance(cells, self.prototypes_, plan.grid)
+    def _table(self, X: ArrayLike) -> Table:
+        check_is_fitted(self)
+        return check_table(self, X, reset=False)
 
-    def _requested_geometry(self) -> dict[str, str]:
-        return {name: getattr(self, name) for name in ("topology", "boundary", "metric")}
+    @property
+    def _answers(self) -> Answers:
+        check_is_fitted(self)
+        for name in ("assign", "output", "backend"):
+            self._checked(name)
+        return Answers(self.__dict__)
 
     @property
     def _grid(self) -> Grid:
-        return Grid(
-            *self.grid_shape_,
-            hexagonal=self._geometry["topology"] == "hexagonal",
-            periodic=self._geometry["boundary"] == "periodic",
-        )
-
-    def _dtype(self, X: Array) -> np.dtype:
-        return np.promote_types(working_dtype(X), self.prototypes_.dtype)
-
-    @contextmanager
-    def _rows(self, X: Array) -> Iterator[Rows]:
-        with workers(self.n_jobs) as pool:
-            yield NumbaRows(X, self._dtype(X), self._geometry["metric"], pool)
-
-    @contextmanager
-    def _checked_rows(self, X: ArrayLike) -> Iterator[Rows]:
-        check_is_fitted(self)
-        with self._rows(check_rows(self, X, reset=False)) as rows:
-            yield rows
-
-    def _prototypes(self, rows: Rows) -> Array:
-        prototypes = self.prototypes_.astype(rows.dtype, copy=False)
-        return (
-            as_directions(prototypes)
-            if self._geometry["metric"] == "cosine"
-            else prototypes
-        )
-
-    def _objective(self) -> Objective:
-        neighborhood = self._grid.neighborhood(self.history_["radius"][-1])
-        return Objective(neighborhood, self.selectivities_, self.activity_offsets_)
-
-    def _mixture(self, rows: Rows) -> Mixture:
-        cells = Cells(**self._cells)
-        return build_mixture(cells, self._prototypes(rows), self._prior_variance)
-
-    def _assign(self, rows: Rows) -> Array:
-        if self._checked("assign") == "energy":
-            return rows.energies(self._prototypes(rows), self._objective())[0]
-        return rows.nearest(self._prototypes(rows), 1)[0][:, 0]
-
-
-def _spanning(bounds: Array, points: Array) -> Array:
-    return np.stack(
-        [
-            np.minimum(bounds[0], points.min(axis=0)),
-            np.maximum(bounds[1], points.max(axis=0)),
-        ]
-    )
+        return Grid.named(self.grid_shape_, self._geometry)

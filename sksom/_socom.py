@@ -15,6 +15,7 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from sksom._backends.devices import require
 from sksom._base import Estimator, is_auto
+from sksom._callbacks import Watch, watching
 from sksom._core.grid import Grid
 from sksom._core.grouping import group_nodes
 from sksom._core.types import Array
@@ -22,7 +23,8 @@ from sksom._queries import cluster_units
 from sksom._recipe import CONSTRAINTS, Recipe, make_recipe
 from sksom._restmap import ReSTMap
 from sksom._samples import Form, Samples, kind_of, later_samples, training_samples
-from sksom._validation import check_grid_shape, check_samples
+from sksom._tables import check_samples
+from sksom._validation import check_grid_shape
 
 # Features have collapsed when less than this share of their greatest variance is left.
 _COLLAPSED = 0.05
@@ -54,7 +56,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         How many of the encoder's last blocks learn: a timm model's stages, or a module's
         children. The head always does. "auto" is "none" for a pretrained model on
         photos, and else "all".
-    n_components : int or None, default=32
+    embedding_size : int or None, default=32
         A head reduces the encoder's output to this many features of joint length 1. None
         leaves it as it is, as the paper does.
     image_shape : tuple of 2 or 3 ints, default=None
@@ -75,7 +77,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         paper's eq. 2 alone.
     map_weight : float, default=1.0
         The weight of eq. 2. Only the ratio of the two weights matters.
-    temperature : float or "auto", default="auto"
+    temperature : float, default=0.25
         The guard's temperature. Higher makes fewer, tighter groups.
     codebook : {"refit", "joint"}, default="refit"
         The codebook lags behind a moving encoder, so "refit" finishes it on the final
@@ -108,7 +110,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
     ----------
     map_ : ReSTMap
         The map over the learned features.
-    prototypes_ : ndarray of shape (n_units, n_components)
+    prototypes_ : ndarray of shape (n_units, embedding_size)
     grid_shape_ : (int, int)
     unit_coordinates_ : ndarray of shape (n_units, 2)
     labels_ : ndarray of shape (n_samples,)
@@ -151,14 +153,14 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         encoder: Any = "auto",
         pretrained: bool = True,
         trainable: str | int = "auto",
-        n_components: int | None = 32,
+        embedding_size: int | None = 32,
         image_shape: tuple[int, ...] | None = None,
         channels: str = "auto",
         input_size: int | str = "auto",
         views: str | Callable[[Any], Any] = "auto",
         agreement_weight: float = 1.0,
         map_weight: float = 1.0,
-        temperature: float | str = "auto",
+        temperature: float = 0.25,
         codebook: str = "refit",
         solver: str = "adam",
         learning_rate: float | str = "auto",
@@ -180,7 +182,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         self.encoder = encoder
         self.pretrained = pretrained
         self.trainable = trainable
-        self.n_components = n_components
+        self.embedding_size = embedding_size
         self.image_shape = image_shape
         self.channels = channels
         self.input_size = input_size
@@ -210,26 +212,15 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         """
         self._validate_params()
         require("torch", "SOCOMClusterer")
-        from sksom._deep.model import learn
-
         with self._all_or_nothing():
             X = check_samples(self, X, reset=True)
             samples = training_samples(X, self.image_shape, self.channels)
-            self.grid_shape_ = check_grid_shape(self.grid_shape, self.n_components or 1)
+            self.grid_shape_ = check_grid_shape(self.grid_shape, self.embedding_size or 1)
             grid = Grid(*self.grid_shape_, hexagonal=self.topology == "hexagonal")
             self.kind_ = kind_of(samples)
             recipe = make_recipe(self.get_params(deep=False), grid, samples, self.kind_)
-            seed = self._draw_seed()
-            learned = learn(samples, recipe, self.encoder, self.device, seed)
-            self._form = samples.form._asdict()
-            self._design, self._weights = learned.design, learned.weights
-            self.history_, self.n_iter_ = learned.history, recipe.max_iter
-            features = self._embed(samples, progress_bar=recipe.progress_bar)
-            self._warn_of_collapse(features)
-            self.map_ = self._final_map(recipe, learned.codebook, seed).fit(features)
-            self.prototypes_ = self.map_.prototypes_
-            self.unit_coordinates_ = self.map_.unit_coordinates_
-            self._group_units(features, seed)
+            with watching(self, X, y, recipe.max_iter) as watch:
+                self._learn(samples, recipe, watch)
         return self
 
     def predict(self, X: ArrayLike) -> Array:
@@ -280,10 +271,10 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         """Return the names of the columns that `transform` gives."""
         check_is_fitted(self)
         _check_feature_names_in(self, input_features, generate_names=False)
-        n_units, n_components = self.prototypes_.shape
+        n_units, embedding_size = self.prototypes_.shape
         suffixes: dict[str, Any] = {
             "distances": range(n_units),
-            "embedding": [f"_feature{at}" for at in range(n_components)],
+            "embedding": [f"_feature{at}" for at in range(embedding_size)],
             "coordinates": ("_x", "_y"),
         }
         names = [f"socomclusterer{end}" for end in suffixes[self._checked("output")]]
@@ -297,6 +288,21 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         tags.input_tags.three_d_array = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def _learn(self, samples: Samples, recipe: Recipe, watch: Watch) -> None:
+        from sksom._deep.model import learn
+
+        seed, steps = self._draw_seed(), watch.steps(recipe.steps())
+        learned = learn(samples, recipe, steps, self.encoder, self.device, seed)
+        self._form = samples.form._asdict()
+        self._design, self._weights = learned.design, learned.weights
+        self.history_, self.n_iter_ = learned.history, len(learned.history["loss"])
+        features = self._embed(samples, progress_bar=recipe.progress_bar)
+        self._warn_of_collapse(features)
+        self.map_ = self._final_map(recipe, learned.codebook, seed).fit(features)
+        self.prototypes_ = self.map_.prototypes_
+        self.unit_coordinates_ = self.map_.unit_coordinates_
+        self._group_units(features, seed)
 
     def _samples(self, X: ArrayLike) -> Samples:
         check_is_fitted(self)
@@ -345,7 +351,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
 
     def _group_units(self, features: Array, seed: int) -> None:
         units = self.map_.labels_
-        vars(self).pop("unit_labels_", None)
+        self.__dict__.pop("unit_labels_", None)
         self.n_clusters_ = len(self.prototypes_)
         if self.n_clusters is not None:
             wanted = None if is_auto(self.n_clusters) else int(self.n_clusters)
@@ -367,7 +373,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
                 f"{left:.3g}, so the map says little about X. Unless the samples are all "
                 "alike, raise agreement_weight or max_iter, or lower learning_rate.",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
 
 

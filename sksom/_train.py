@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sksom._backends import Rows
+from sksom._backends import Rows, TrainingRows
 from sksom._core.activities import Moments
 from sksom._core.energy import METRIC_SLOPES, Objective
 from sksom._core.plan import Plan, Progress, Step
@@ -26,18 +26,19 @@ class MapState:
 
     prototypes: Array
     bounds: Array  # the least and greatest value met in each column
-    moments: Moments | None = None
+    moments: Moments | None = None  # of the distances, as a moving average
     solver_memory: dict[str, Array] = field(default_factory=dict)
     progress: Progress = field(default_factory=Progress)
 
 
-def train(state: MapState, rows: Rows, steps: Iterable[Step], plan: Plan) -> Moments:
-    """Take the steps, and return the moving average of the distances' moments."""
-    moments = state.moments
+def train(
+    state: MapState, rows: Rows, whole: TrainingRows, steps: Iterable[Step], plan: Plan
+) -> None:
+    """Take the steps. Batches come from ``rows``, which may be a sample of ``whole``."""
     for step in steps:
-        batch = rows.take(step.indices, step.weights)
-        if moments is None:
-            moments = batch.survey(state.prototypes).moments
+        drawn = rows.take(step.indices, step.weights)
+        batch = whole if step.whole else drawn
+        moments = state.moments or drawn.survey(state.prototypes).moments
         typical = moments.typical_distance
         objective = Objective(
             plan.grid.neighborhood(step.radius),
@@ -66,11 +67,9 @@ def train(state: MapState, rows: Rows, steps: Iterable[Step], plan: Plan) -> Mom
         rate = plan.adaptation_rate
         if rate is None:
             rate = min(len(step.indices) / min(step.rows_known, _MOMENT_ROWS), 1)
-        moments = moments.blend(sums.moments, rate)
+        state.moments = moments.blend(sums.moments, rate)
         state.progress.radii.append(step.radius)
         state.progress.energies.append(sums.energy)
-    assert moments is not None  # every plan has a step
-    return moments
 
 
 def _restrain(move: Array) -> None:

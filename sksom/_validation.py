@@ -1,16 +1,13 @@
-"""Checks on what users pass in, and the limits of the library."""
+"""The limits of the library, and checks on parameters that constraints cannot make."""
 
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import issparse
-from sklearn.base import BaseEstimator
-from sklearn.utils import assert_all_finite, check_array
-from sklearn.utils.validation import _check_sample_weight, validate_data
+from sklearn.utils.validation import _check_sample_weight
 
-from sksom._backends.devices import on_host
+from sksom._backends.devices import is_tensor, on_host
 from sksom._core.types import Array
 
 MAX_UNITS = 1_000_000
@@ -21,81 +18,17 @@ MAX_PROTOTYPE_VALUES = 2**28
 _MAX_MAGNITUDE = {np.dtype(np.float32): 1e15, np.dtype(np.float64): 1e60}
 
 
-def working_dtype(X: Array) -> np.dtype:
+def working_dtype(X: Any) -> np.dtype:
     """Return float32 for single and half precision, and float64 for all else."""
-    single = X.dtype.kind == "f" and X.dtype.itemsize <= 4
-    return np.dtype(np.float32 if single else np.float64)
+    floating = X.is_floating_point() if is_tensor(X) else X.dtype.kind == "f"
+    return np.dtype(np.float32 if floating and X.dtype.itemsize <= 4 else np.float64)
 
 
-def check_rows(estimator: BaseEstimator, X: ArrayLike, *, reset: bool) -> Array:
-    """Return X as a finite matrix of numbers, in its own type and without a copy."""
-    if np.ma.is_masked(X):
-        raise ValueError("X has masked values. Fill them in, or drop their rows.")
-    _check_column_types(X)
-    rows = validate_data(estimator, X, reset=reset, ensure_all_finite=False)
-    if rows.dtype.kind == "O":  # a list that mixes types, such as numbers and None
-        rows = rows.astype(np.float64)
-    if rows.dtype.kind not in "biuf":
-        raise ValueError(f"X must hold numbers, but its type is {rows.dtype}.")
-    if rows.dtype.kind == "f":
-        _check_magnitude(rows, type(estimator).__name__, training=reset)
-    return rows
-
-
-def check_samples(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
-    """Return X as finite rows or images, in its own type and without a copy."""
-    X = on_host(X)
-    if isinstance(X, list | tuple):
-        X = list(map(on_host, X))
-        if len(shapes := {np.shape(sample) for sample in X}) > 1:
-            raise ValueError(
-                f"The samples in X differ in shape, such as {shapes.pop()} and "
-                f"{shapes.pop()}. Resize them to one shape."
-            )
-    X = as_table(X)
-    if len(X.shape) <= 2 or np.ma.is_masked(X):
-        return check_rows(estimator, X, reset=reset)
-    if X.ndim > 4 or X.dtype.kind not in "biuf" or not X.size:
-        raise ValueError(
-            "Images must be numbers of shape (n, height, width), or with a channel axis "
-            f"too. Got {X.dtype} of shape {X.shape}."
-        )
-    if not np.isfinite([X.min(), X.max()]).all():
-        raise ValueError("X contains NaN or infinity. Fill in those pixels.")
-    if reset:
-        validate_data(estimator, X[:1].reshape(1, -1), skip_check_array=True)
-    return X
-
-
-def _check_column_types(X: Any) -> None:
-    for name, dtype in zip(
-        getattr(X, "columns", ()), getattr(X, "dtypes", ()), strict=False
-    ):
-        # By name, which serves pandas and polars without importing either.
-        if str(dtype).lower().startswith(("date", "time", "duration", "period", "str")):
-            raise ValueError(
-                f"Column {name!r} holds {dtype}, but a map needs numbers and takes no "
-                "strings or dates. Encode the column, or drop it."
-            )
-
-
-def check_spread(bounds: Array) -> None:
-    """Refuse rows that differ by so little that their squared distances would be 0."""
-    widest, least = np.ptp(bounds, axis=0).max(), 1 / _MAX_MAGNITUDE[bounds.dtype]
-    if 0 < widest < least:
-        raise ValueError(
-            f"No column of X spans more than {widest:.3g}, and {bounds.dtype} distances "
-            f"need {least:.0e}. Rescale X."
-        )
-
-
-def _check_magnitude(X: Array, estimator_name: str, *, training: bool) -> None:
-    largest = float(np.maximum(X.max(), -X.min()))
-    if not np.isfinite(largest):
-        assert_all_finite(X, estimator_name=estimator_name, input_name="X")
-    dtype = working_dtype(X)
+def check_magnitude(largest: float, dtype: np.dtype, *, training: bool) -> None:
+    if np.isinf(largest):
+        raise ValueError("X contains infinity. Use NaN for a value that is missing.")
     limit = _MAX_MAGNITUDE[dtype]
-    if largest > limit or (training and 0 < largest < 1 / limit):
+    if float(largest) > limit or (training and 0 < float(largest) < 1 / limit):
         way_out = ", or convert it to float64" if dtype == np.float32 else ""
         raise ValueError(
             f"The largest magnitude in X is {largest:.3g}, outside the range of "
@@ -104,26 +37,38 @@ def _check_magnitude(X: Array, estimator_name: str, *, training: bool) -> None:
         )
 
 
-def as_table(X: Any) -> Any:
-    """Return X in a form whose rows can be counted and picked; data frames stay frames."""
-    if hasattr(X, "columns") or issparse(X) or np.ma.is_masked(X):
-        return X
-    return check_array(
-        on_host(X), dtype=None, ensure_all_finite=False, allow_nd=True, ensure_2d=False
-    )
+def check_bounds(bounds: Array, names: Array | None) -> None:
+    """Refuse an empty column, and rows whose squared distances would all be 0."""
+    if len(empty := np.flatnonzero(bounds[0] > bounds[1])):
+        listed = ", ".join(
+            map(repr, (empty if names is None else names[empty])[:10].tolist())
+        )
+        raise ValueError(f"X has only missing values (NaN) in column {listed}. Drop it.")
+    widest, least = np.ptp(bounds, axis=0).max(), 1 / _MAX_MAGNITUDE[bounds.dtype]
+    if 0 < widest < least:
+        raise ValueError(
+            f"No column of X spans more than {widest:.3g}, and {bounds.dtype} distances "
+            f"need {least:.0e}. Rescale X."
+        )
 
 
-def check_weights(sample_weight: ArrayLike | None, X: Array) -> Array | None:
+def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
     if sample_weight is None:
         return None
-    weights = _check_sample_weight(
-        sample_weight, X, dtype=np.float64, ensure_non_negative=True
+    return _check_sample_weight(
+        on_host(sample_weight),
+        np.empty((n_rows, 0)),
+        dtype=np.float64,
+        ensure_non_negative=True,
     )
-    if not 1e-60 < weights.sum() < 1e60:
+
+
+def check_total_weight(total: float) -> None:
+    if not 1e-60 < total < 1e60:
         raise ValueError(
+            "There is nothing to learn from: X needs a row that has a value, and "
             "sample_weight must not be all zero, and must sum to between 1e-60 and 1e60."
         )
-    return weights
 
 
 def check_grid_shape(grid_shape: Any, n_features: int) -> tuple[int, int]:

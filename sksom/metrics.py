@@ -65,7 +65,7 @@ def u_matrix(estimator: BaseEstimator) -> Array:
 def hit_counts(estimator: BaseEstimator, X: ArrayLike) -> Array:
     """Return how many rows fall on each unit, in the grid's shape."""
     som, seen = find_map(estimator, X)
-    hits = np.bincount(som.predict(seen), minlength=som._grid.n_units)
+    hits = np.bincount(np.asarray(som.predict(seen)), minlength=som._grid.n_units)
     return hits.reshape(som.grid_shape_)
 
 

@@ -1,6 +1,7 @@
-"""The back end against the naive reference."""
+"""The back ends against the naive reference."""
 
 import itertools
+from functools import partial
 from types import SimpleNamespace
 
 import naive
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from sksom._backends.array_rows import ArrayRows
+from sksom._backends.arrays import NumpyArrays
 from sksom._backends.numba_rows import NumbaRows
 from sksom._backends.threads import workers
 from sksom._core.energy import METRIC_SLOPES, Objective
@@ -29,8 +32,29 @@ def pool():
         yield pool
 
 
+@pytest.fixture(params=["numba", "numpy", "torch", "cuda"])
+def make_rows(request, pool):
+    def make(X, dtype, metric="euclidean", weights=None):
+        common = X, np.dtype(dtype), metric, pool, weights
+        if request.param == "numba":
+            return NumbaRows(*common)
+        return ArrayRows(*common, xp=arrays(np.dtype(dtype)))
+
+    if request.param in ("torch", "cuda"):
+        torch = pytest.importorskip("torch")
+        if request.param == "cuda" and not torch.cuda.is_available():
+            pytest.skip("no CUDA device")
+        from sksom._backends.torch_arrays import TorchArrays
+
+        device = torch.device("cpu" if request.param == "torch" else "cuda")
+        arrays = partial(TorchArrays, device=device)
+    else:
+        arrays = partial(NumpyArrays, workers=pool)
+    return make
+
+
 @pytest.fixture(params=CASES, ids=str)
-def case(request, rng, pool):
+def case(request, rng, make_rows):
     topology, boundary, metric, (shape, radius) = request.param
     grid = Grid(*shape, topology == "hexagonal", boundary == "periodic")
     X, weights = rng.normal(1, size=(300, 3)), rng.uniform(0, 2, 300)
@@ -46,7 +70,7 @@ def case(request, rng, pool):
         s=s,
         o=o,
         objective=Objective(grid.neighborhood(radius), s, o, floor=1e-9),
-        rows=lambda dtype=float: NumbaRows(X, np.dtype(dtype), metric, pool, weights),
+        rows=lambda dtype=float: make_rows(X, dtype, metric, weights),
     )
 
 
@@ -111,21 +135,21 @@ def test_gradient_agrees_with_finite_differences(case, beta, rng):
         assert (gradient * direction).sum() == pytest.approx(slope, abs=1e-5)
 
 
-def test_single_precision_finds_the_nearest_unit_in_far_apart_clusters(rng, pool):
+def test_single_precision_finds_the_nearest_unit_in_far_apart_clusters(rng, make_rows):
     def two_clusters(n):
         return (rng.normal(size=(n, 4)) + rng.choice([0, 1e4], (n, 1))).astype("f")
 
     X, prototypes = two_clusters(500), two_clusters(40)
-    rows = NumbaRows(X, X.dtype, "euclidean", pool)
+    rows = make_rows(X, X.dtype)
     d = naive.distances(X, prototypes)
     assert_array_equal(rows.nearest(prototypes, 3)[0], np.argsort(d, axis=1)[:, :3])
     assert_allclose(rows.distances(prototypes), d, rtol=1e-4)
 
 
-def test_sums_of_many_slabs_add_up(rng, pool):
+def test_sums_of_many_slabs_add_up(rng, make_rows):
     X, prototypes = rng.normal(size=(5000, 2000)), rng.normal(size=(4, 2000))
     objective = Objective(Grid(2, 2).neighborhood(1), np.ones(4), np.ones(4), floor=1e-9)
-    rows = NumbaRows(X, X.dtype, "euclidean", pool)
+    rows = make_rows(X, X.dtype)
     halves = [rows.take(part, np.ones(1250)) for part in np.arange(5000).reshape(4, -1)]
     assert_allclose(
         rows.energy_sums(prototypes, objective).pull,

@@ -9,7 +9,8 @@ import torch
 from numpy.testing import assert_allclose
 from torch import nn
 
-from sksom._backends.torch_smoothing import Smoother
+from sksom._backends.smoothing import Smoother
+from sksom._backends.torch_arrays import TorchArrays
 from sksom._core.grid import Grid
 from sksom._deep.loss import agreement_loss, map_loss
 from sksom._deep.small_maps import speed_up_small_maps
@@ -38,7 +39,7 @@ def test_eq_2_and_its_gradients(rng, topology, radius):
         for o in features
     ) / (2 * len(features))
     hood = Grid(3, 5, topology == "hexagonal").neighborhood(radius)
-    loss = map_loss(features, codebook, Smoother(hood, features.dtype, features.device))
+    loss = map_loss(features, codebook, Smoother(hood, TorchArrays(float, features.device)))
     assert_same_value_and_gradients(loss, expected, [features, codebook])
 
 
@@ -78,6 +79,8 @@ def test_a_figures_views_keep_its_background(rng):
 def test_views_and_losses_stay_on_their_device(name):
     batch = torch.zeros((4, 20) if name == "table" else (4, 3, 8, 8), device="meta")
     features = make_view(name, 0)(batch).flatten(1)
-    smoother = Smoother(Grid(3, 3, True).neighborhood(1), batch.dtype, batch.device)
+    smoother = Smoother(
+        Grid(3, 3, True).neighborhood(1), TorchArrays(np.float32, batch.device)
+    )
     codebook = features.new_zeros(9, features.shape[1])
     assert (map_loss(features, codebook, smoother) + agreement_loss(features, 1)).is_meta

@@ -190,7 +190,7 @@ def test_memory_stays_far_below_the_data(rng, dtype):
         (pd.DataFrame({"size": [1], "kind": ["a"]}), "string"),
         (pd.DataFrame({"size": [1], "day": pd.to_datetime(["2020-01-01"])}), "'day'"),
         (np.float32([[1, 0], [1, 1e-25]]), "Rescale"),
-        (np.ma.masked_equal([[1, 2]], 2), "masked"),
+        (np.ma.masked_equal([[1, 2]], 2), "NaN"),
         (np.array([["2020-01-01"]], "datetime64[D]"), "must hold numbers"),
         (np.empty((0, 3)), "0 sample"),
         (np.arange(5), "2D"),
@@ -245,7 +245,7 @@ def test_an_interrupted_fit_leaves_the_earlier_model(digits, monkeypatch):
     def interrupt(*args):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("sksom._restmap.train", interrupt)
+    monkeypatch.setattr("sksom._fitting.train", interrupt)
     with pytest.raises(KeyboardInterrupt):
         som.set_params(grid_shape=(2, 2)).fit(digits[:, :5])
     assert_array_equal(som.score_samples(digits), before)

@@ -1,7 +1,9 @@
 """Life inside scikit-learn."""
 
+import importlib.util
 import pickle
 
+import joblib
 import numpy as np
 import pytest
 import skops.io
@@ -16,16 +18,17 @@ from sklearn.utils import estimator_checks
 
 from sksom import ReSTMap, SOCOMClusterer, SOMClassifier, SOMClusterer, SOMOutlierDetector
 
-ESTIMATORS = [
-    ReSTMap(),
-    SOMOutlierDetector(),
-    SOMClusterer(),
-    SOMClassifier(),
-    SOCOMClusterer(max_iter=10),
-]
+HAS_TORCH = importlib.util.find_spec("torch") is not None
+ESTIMATORS = [ReSTMap(), SOMOutlierDetector(), SOMClusterer(), SOMClassifier()]
+ESTIMATORS += [SOCOMClusterer(max_iter=10)] * HAS_TORCH
+ON_TORCH = [ReSTMap(backend="torch")] * HAS_TORCH
+TRANSFORMERS = [ReSTMap(), ReSTMap(output="coordinates")]
+TRANSFORMERS += [
+    SOCOMClusterer(max_iter=3, output=o) for o in ("distances", "embedding")
+] * HAS_TORCH
 
 
-@estimator_checks.parametrize_with_checks(ESTIMATORS)
+@estimator_checks.parametrize_with_checks(ESTIMATORS + ON_TORCH)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -37,16 +40,7 @@ def test_column_names(estimator):
 
 
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
-@pytest.mark.parametrize(
-    "som",
-    [
-        ReSTMap(),
-        ReSTMap(output="coordinates"),
-        SOCOMClusterer(max_iter=3),
-        SOCOMClusterer(max_iter=3, output="embedding"),
-    ],
-    ids=str,
-)
+@pytest.mark.parametrize("som", TRANSFORMERS, ids=str)
 @pytest.mark.parametrize(
     "check",
     [
@@ -88,12 +82,15 @@ def test_a_stored_stream_goes_on_exactly(digits, solver):
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=str)
-def test_a_stored_model_holds_no_private_class(estimator):
+def test_a_stored_model_holds_no_private_class(estimator, tmp_path):
     X, y = load_iris(return_X_y=True)
     fitted = clone(estimator).fit(X, y)
     trusted = ["sksom.ReSTMap", f"sksom.{type(fitted).__name__}"]
     loaded = skops.io.loads(skops.io.dumps(fitted), trusted=trusted)
     assert_array_equal(loaded.predict(X), fitted.predict(X))
+    joblib.dump(fitted, tmp_path / "model")
+    mapped = joblib.load(tmp_path / "model", mmap_mode="r")
+    assert_array_equal(mapped.predict(X), fitted.predict(X))
 
 
 def test_a_newer_format_is_refused():

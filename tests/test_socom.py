@@ -37,7 +37,7 @@ IMAGES = np.rint(DIGITS.images * 255 / 16).astype(np.uint8)
 FEW = IMAGES[:60]
 PAPER = {
     "agreement_weight": 0,
-    "n_components": None,
+    "embedding_size": None,
     "solver": "sgd",
     "schedule": "linear",
     "radius_end": 1,

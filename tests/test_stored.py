@@ -1,27 +1,46 @@
 """Models stored by released versions. Add a file for each new format; never rewrite one.
 
 A file holds some rows, and a list of fitted estimators with their answers for those rows.
+`stored/write.py` makes the files of the current format.
 """
 
+import lzma
 import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 from sksom._base import FORMAT_VERSION
+
+FOLDER = Path(__file__).parent / "stored"
+
+
+def assert_answers(model, X, answers, **tolerance):
+    for method, expected in answers.items():
+        if method == "predict":
+            assert_array_equal(model.predict(X), expected)
+        else:
+            assert_allclose(getattr(model, method)(X), expected, **tolerance)
+    assert clone(model).get_params().keys() == model.get_params().keys()
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_stored_models_answer_as_they_did_and_go_on_learning(version):
-    path = Path(__file__).parent / "stored" / f"format_{version}.pickle"
-    X, models = pickle.loads(path.read_bytes())
+    X, models = pickle.loads((FOLDER / f"format_{version}.pickle").read_bytes())
     for model, answers in models:
-        for method, expected in answers.items():
-            check = assert_array_equal if method == "predict" else assert_allclose
-            check(getattr(model, method)(X), expected)
+        assert_answers(model, X, answers)
         if hasattr(model, "partial_fit"):
             scores = model.partial_fit(X).score_samples(X)
             assert np.isfinite(scores).all()
             assert scores.mean() > answers["score_samples"].mean()
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_stored_torch_models_answer_as_they_did(version):
+    stored = lzma.decompress((FOLDER / f"format_{version}_deep.pickle.xz").read_bytes())
+    X, models = pickle.loads(stored)
+    for model, answers in models:
+        assert_answers(model, X, answers, rtol=1e-3, atol=1e-2)

@@ -5,7 +5,7 @@ number of rows. How rows are stored (dense, sparse, with gaps, on a device, in a
 cluster) is therefore known to the back end alone.
 """
 
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -23,7 +23,26 @@ class Survey(NamedTuple):
     moments: Moments
 
 
-class Rows(Protocol):
+class TrainingRows(Protocol):
+    """What a step, or the end of a fit, asks of all rows. They may be on many machines."""
+
+    def ordering_sums(self, prototypes: Array, objective: Objective) -> Sums:
+        """Return a Kohonen step's sums: nearest winners and squared distances.
+
+        The energy, which that step does not need, may come from a part of the rows.
+        """
+
+    def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
+        """Return the sums of the energy's gradient."""
+
+    def bounds(self) -> Array:
+        """Return the least and greatest value of each column, over weighted rows."""
+
+    def summarize(self, prototypes: Array, cells: Cells) -> Survey:
+        """Survey the rows, and add each to the summary of its unit."""
+
+
+class Rows(TrainingRows, Protocol):
     """Weighted rows under one metric. The cosine metric gives rows unit length."""
 
     @property
@@ -39,24 +58,13 @@ class Rows(Protocol):
     def to_numpy(self) -> Array:
         """Return the rows themselves. Only small batches are asked."""
 
-    def bounds(self) -> Array:
-        """Return the least and greatest value of each column, over weighted rows."""
+    def to_matrix(self) -> Any:
+        """Do the same, but leave wide sparse rows sparse."""
 
     def survey(self, prototypes: Array) -> Survey: ...
 
-    def ordering_sums(self, prototypes: Array, objective: Objective) -> Sums:
-        """Return a Kohonen step's sums: nearest winners and squared distances.
-
-        The energy, which that step does not need, may come from a part of the rows.
-        """
-
-    def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
-        """Return the sums of the energy's gradient."""
-
-    def absorb_into(self, cells: Cells, labels: Array) -> None:
-        """Add each row to the summary of its unit."""
-
-    def log_density(self, mixture: Mixture) -> Array: ...
+    def log_density(self, mixture: Mixture) -> Array:
+        """Score rows that have no gaps."""
 
     def nearest(self, prototypes: Array, count: int) -> tuple[Array, Array]:
         """Return the ``count`` nearest units of each row, and their distances."""

@@ -53,7 +53,7 @@ def device_for_answers(name: str) -> torch.device:
 
 
 def is_tensor(X: Any) -> bool:
-    return "torch" in sys.modules and isinstance(X, sys.modules["torch"].Tensor)
+    return isinstance(X, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def on_host(X: Any) -> Any:

@@ -1,59 +1,33 @@
-"""The CPU back end: dense rows in memory, compiled kernels on a pool of threads.
+"""The CPU back end: compiled kernels on a pool of threads.
 
 Work is cut by the problem's shape alone and added up in order, so results do not depend
 on the number of threads.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
 import numpy as np
-from scipy.special import softmax
 
 from sksom._backends import Survey, kernels
+from sksom._backends.array_rows import ArrayRows
+from sksom._backends.arrays import NumpyArrays
 from sksom._backends.density_kernel import fill_log_density
-from sksom._backends.threads import Workers
+from sksom._backends.stored_rows import SCRATCH_SIZE, StoredRows, center_of
 from sksom._core.activities import Moments
-from sksom._core.cells import Cells
 from sksom._core.density import Mixture
 from sksom._core.energy import Objective, Sums
 from sksom._core.grid import Grid, Neighborhood
-from sksom._core.sphere import unit_length
 from sksom._core.types import Array
 
-# The most numbers in one temporary array.
-_SCRATCH_SIZE = 2**22
 # Multiplications in one task: enough to repay a thread, few enough to stop on Ctrl-C.
 _LEAST_WORK, _MOST_WORK = 2**24, 2**30
-_ENERGY_PROBE_ROWS = 128
 _OWN_ROWS_ONLY = Grid(1, 1).neighborhood(0)
 
 
 @dataclass(frozen=True)
-class NumbaRows:
-    """The rows ``X[indices]``, converted a span at a time and never written to."""
-
-    X: Array
-    dtype: np.dtype
-    metric: str
-    workers: Workers
-    weights: Array | None = None
-    indices: Array | None = None
-
-    @property
-    def n_rows(self) -> int:
-        return len(self.X if self.indices is None else self.indices)
-
-    def take(self, indices: Array, weights: Array) -> Self:
-        if self.indices is not None:
-            indices = self.indices[indices]
-        return replace(self, indices=indices, weights=weights)
-
-    def to_numpy(self) -> Array:
-        span = self._span(slice(0, self.n_rows))
-        return span.X[span.indices]
+class NumbaRows(StoredRows):
+    """Complete rows. Sparse ones are made dense a span at a time."""
 
     def bounds(self) -> Array:
         def task(rows: slice) -> Array:
@@ -87,7 +61,8 @@ class NumbaRows:
             kernels.find_nearest(span, book, units[rows], squared[rows], unwanted)
 
         self.workers.run(task, self.n_rows, self._task_rows(book))
-        return units, np.sqrt(squared) if book.root else book.factor * squared
+        squared *= book.factor
+        return units, np.sqrt(squared, out=squared) if book.root else squared
 
     def distances(self, prototypes: Array) -> Array:
         book = self._codebook(prototypes)
@@ -101,23 +76,6 @@ class NumbaRows:
 
     def energies(self, prototypes: Array, objective: Objective) -> tuple[Array, Array]:
         return self._winners(prototypes, objective)[:2]
-
-    def absorb_into(self, cells: Cells, labels: Array) -> None:
-        order, starts = kernels.group_by_unit(labels, len(cells.weights))
-        used, slab = np.flatnonzero(np.diff(starts)), self._slab_rows
-
-        def task(part: slice) -> None:
-            for unit in used[part]:
-                for start in range(starts[unit], starts[unit + 1], slab):
-                    members = order[start : min(start + slab, starts[unit + 1])]
-                    weights = self._weights_of(members)
-                    members, weights = members[weights > 0], weights[weights > 0]
-                    if len(members):
-                        cells.absorb(unit, self.take(members, weights).to_numpy(), weights)
-
-        # Small matrices keep the interpreter busy, so more threads would only wait.
-        large = self.n_rows * self.X.shape[1] > 10_000 * len(used)
-        self.workers.run(task, len(used), -(-len(used) // 32) if large else len(used))
 
     def log_density(self, mixture: Mixture) -> Array:
         book, out = self._codebook(mixture.means), np.empty(self.n_rows)
@@ -142,7 +100,7 @@ class NumbaRows:
         pull, hits, _ = self._pulls(prototypes, labels, alone, floor=0.0)
 
         # Squared distances let each winner's rows be summed first and spread after.
-        centered = prototypes - _center(prototypes)
+        centered = prototypes - center_of(prototypes)
         corrections = _corrections(hood)
         pull += _column(hits, self.dtype) * centered
         pull *= _column(corrections, self.dtype)
@@ -150,15 +108,14 @@ class NumbaRows:
         mass = _convolve(hood, (hits * corrections)[:, None])[:, 0]
         pull -= _column(mass, self.dtype) * centered
 
-        stride = -(-self.n_rows // _ENERGY_PROBE_ROWS)
-        probed = np.arange(0, self.n_rows, stride)
-        probe = self.take(probed, self._shares()[probed])
+        probe = self._probe()
         energy = probe.energies(prototypes, objective)[1] @ probe._shares()
         return Sums(pull, mass, mass, moments, float(energy))
 
     def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
         if objective.beta is not None:
-            return self._softmax_sums(prototypes, objective, objective.beta)
+            rows = ArrayRows(**vars(self), xp=NumpyArrays(self.dtype, self.workers))
+            return rows.energy_sums(prototypes, objective)
         winners, energies, moments = self._winners(prototypes, objective)
         floor = objective.floor if self.metric == "euclidean" else 0.0
         pulls = self._pulls(prototypes, winners, objective.neighborhood, floor)
@@ -204,54 +161,30 @@ class NumbaRows:
             self.workers.run(task, n_units, -(-n_units // n_tasks))
         return pull, totals[0], totals[1]
 
-    def _softmax_sums(self, prototypes: Array, objective: Objective, beta: float) -> Sums:
-        hood, center = objective.neighborhood, _center(prototypes)
-        corrections = _corrections(hood)[:, None]
-        pull, totals = np.zeros(prototypes.shape), np.zeros((4, len(prototypes)))
-        energy, shares = 0.0, self._shares()
-        for rows in self._slabs(_SCRATCH_SIZE // (8 * max(prototypes.shape))):
-            weights = shares[rows]
-            slab = self.take(np.arange(rows.start, rows.stop), weights)
-            d = slab.distances(prototypes).T.astype(np.float64, order="C")
-            activities = objective.offsets[:, None] - objective.selectivities[:, None] * d
-            c = corrections * _convolve(hood, activities)
-            soft = softmax(beta * c, axis=0)
-            energies = (soft * c).sum(axis=0)
-            by_c = soft * (1 + beta * (c - energies))
-            share = strength = _convolve(hood, corrections * by_c)
-            if self.metric == "euclidean":
-                strength = share / np.maximum(d, objective.floor)
-            pull += (strength * weights) @ (slab.to_numpy() - center)
-            pull -= (strength @ weights)[:, None] * (prototypes - center)
-            # Some strengths are negative; a mass of their sizes keeps steps bounded.
-            totals += [part @ weights for part in (abs(strength), abs(share), d, d * d)]
-            energy += float(energies @ weights)
-        mass, support, *moments = totals
-        return Sums(pull.astype(self.dtype), mass, support, Moments(*moments), energy)
-
     def _span(self, rows: slice) -> kernels.Span:
         """Hand rows to a kernel, in place if their type and layout allow it."""
-        size = rows.stop - rows.start
-        X = self.X[rows] if self.indices is None else self.X
-        indices = np.arange(size) if self.indices is None else self.indices[rows]
+        X, size = self.X, rows.stop - rows.start
+        in_place = isinstance(X, np.ndarray) and X.flags.c_contiguous and X.flags.aligned
+        if not in_place or X.dtype != self.dtype or self.metric == "cosine":
+            X, indices = self._prepared(self._given(rows)), np.arange(size)
+        elif self.indices is None:
+            X, indices = X[rows], np.arange(size)
+        else:
+            indices = self.indices[rows]
         lift = np.zeros(size, self.dtype)
-        in_place = X.dtype == self.dtype and X.flags.c_contiguous and X.flags.aligned
-        if self.metric == "cosine" or not in_place:
-            X, indices = np.ascontiguousarray(X[indices], self.dtype), np.arange(size)
         if self.metric == "cosine":
-            X = unit_length(X)
             lift[~X.any(axis=1)] = 1
-        weights = np.ones(size) if self.weights is None else self.weights[rows]
+        weights = self._weights_of(rows)
         return kernels.Span(*map(_read_only, (X, indices, weights, lift)))
 
     def _codebook(self, prototypes: Array) -> kernels.Codebook:
         n_units, n_features = prototypes.shape
-        prototypes, center = _read_only(prototypes), _center(prototypes)
+        prototypes, center = _read_only(prototypes), center_of(prototypes)
         expanded = np.empty((n_units, n_features + 2), self.dtype)
         kernels.expand(prototypes, center, expanded)
         # Narrow data is bound by the cache, wide data by BLAS repacking the prototypes.
         block = 128 if n_features < 128 else 512
-        while block > 1 and block * max(n_units, n_features) > _SCRATCH_SIZE:
+        while block > 1 and block * max(n_units, n_features) > SCRATCH_SIZE:
             block //= 2  # a power of two fills whole vectors
         return kernels.Codebook(
             prototypes,
@@ -270,21 +203,8 @@ class NumbaRows:
         rows = min(int(work) // work_per_row, self._slab_rows)
         return book.block * max(rows // book.block, 1)
 
-    @property
-    def _slab_rows(self) -> int:
-        return max(_SCRATCH_SIZE // (self.X.shape[1] + 8), 1)
-
-    def _slabs(self, size: int) -> Iterator[slice]:
-        size = max(size, 1)
-        for start in range(0, self.n_rows, size):
-            yield slice(start, min(start + size, self.n_rows))
-
-    def _weights_of(self, positions: Array) -> Array:
-        return np.ones(len(positions)) if self.weights is None else self.weights[positions]
-
     def _shares(self) -> Array:
-        weights = np.ones(self.n_rows) if self.weights is None else self.weights
-        return weights / weights.sum()
+        return self._weights_of(slice(0, self.n_rows)) / self._total_weight
 
 
 def _read_only(array: Array) -> Array:
@@ -292,12 +212,6 @@ def _read_only(array: Array) -> Array:
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
-
-
-def _center(prototypes: Array) -> Array:
-    """Return a point amid the prototypes that a few far ones cannot drag away."""
-    some = prototypes[:: -(-len(prototypes) // 7)]
-    return np.sort(some, axis=0)[len(some) // 2]
 
 
 def _convolve(hood: Neighborhood, values: Array) -> Array:

@@ -4,15 +4,19 @@ Summaries absorb new rows without the old ones, so one rule serves fits and stre
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
+from sksom._core.centering import centered, squared_from
 from sksom._core.types import Array
 
 _MAX_RANK = 24
 # A huge map keeps fewer directions, so that together they stay below this many numbers.
 _MAX_DIRECTION_VALUES = 2**26
+# Those who keep rows sparse do so to save memory.
+_MAX_SPARSE_DIRECTION_VALUES = 2**24
 # Up to this size an exact eigendecomposition is as quick as a sketch.
 _EXACT_SIZE = 64
 _SKETCH_SIZE = _MAX_RANK + 8
@@ -29,9 +33,15 @@ class Cells(NamedTuple):
     spectrum: Array  # (units, rank) the scatter along each direction
 
     @classmethod
-    def empty(cls, n_units: int, n_features: int, dtype: np.dtype) -> "Cells":
-        affordable = _MAX_DIRECTION_VALUES // (n_units * n_features)
-        rank = max(min(n_features, _MAX_RANK, affordable), 1)
+    def empty(cls, prototypes: Array, sparse: bool = False) -> "Cells":
+        n_features = prototypes.shape[1]
+        values = _MAX_SPARSE_DIRECTION_VALUES if sparse else _MAX_DIRECTION_VALUES
+        rank = max(min(n_features, _MAX_RANK, values // prototypes.size), 1)
+        return cls.of_rank(prototypes, rank)
+
+    @classmethod
+    def of_rank(cls, prototypes: Array, rank: int) -> "Cells":
+        (n_units, n_features), dtype = prototypes.shape, prototypes.dtype
         return cls(
             np.zeros(n_units),
             np.zeros(n_units),
@@ -52,40 +62,81 @@ class Cells(NamedTuple):
             retention * self.spectrum,
         )
 
-    def absorb(self, unit: int, rows: Array, weights: Array) -> None:
+    def absorb(self, unit: int, rows: Any, weights: Array) -> None:
         """Add rows of positive weight to one unit, in place. ``rows`` is used up."""
-        old, new = self.weights[unit], weights.sum()
-        total = old + new
-        # Sums are taken from the first row, so that a large offset costs no precision.
-        mean = rows[0].copy()
-        rows -= mean
-        shift = (weights / new).astype(rows.dtype) @ rows
-        rows -= shift
-        mean += shift
-        rows *= np.sqrt(weights / total).astype(rows.dtype)[:, None]
-        added = float(np.vdot(rows, rows))
+        total = weights.sum()
+        shares = (weights / total).astype(rows.dtype)
+        if issparse(rows) and len(weights) > _EXACT_SIZE:
+            mean = shares @ rows
+            variance = float(shares @ squared_from(mean, rows))
+            spread = _projected(centered(rows, mean, np.sqrt(shares)))
+        else:
+            spread = rows.toarray() if issparse(rows) else rows
+            # Sums are taken from the first row, so that a large offset costs no precision.
+            mean = spread[0].copy()
+            spread -= mean
+            shift = shares @ spread
+            spread -= shift
+            mean += shift
+            spread *= np.sqrt(shares)[:, None]
+            variance = float(np.vdot(spread, spread))
+        self._add(unit, len(weights), total, mean, variance, spread)
+
+    def merge(self, other: "Cells") -> None:
+        """Add another summary, in place."""
+        for unit in np.flatnonzero(other.weights).tolist():
+            weight = other.weights[unit]
+            moments = other.means[unit], other.scatter[unit] / weight, other._spread(unit)
+            self._add(unit, other.counts[unit], weight, *moments)
+
+    def _add(
+        self,
+        unit: int,
+        count: float,
+        new: float,
+        mean: Array,
+        variance: float,
+        spread: Array,
+    ) -> None:
+        """Add a group of weight ``new``, whose covariance is ``spread.T @ spread``."""
+        old = self.weights[unit]
+        total, scatter = old + new, new * variance
         if old > 0:
-            gap = (self.means[unit] - mean) * (np.sqrt(old / total * new / total))
-            kept = np.sqrt(self.spectrum[unit] / total)[:, None] * self.directions[unit]
-            rows = np.vstack([rows, gap, kept], dtype=rows.dtype)
-            added += gap @ gap
-            mean += old / total * (self.means[unit] - mean)
-        variances, directions = _main_directions(rows, self.spectrum.shape[1])
-        self.counts[unit] += len(weights)
+            gap = self.means[unit] - mean
+            parts = [spread, gap, self._spread(unit)]
+            shares = [new / total, old / total * new / total, old / total]
+            scaled = [
+                float(share) ** 0.5 * part
+                for share, part in zip(shares, parts, strict=True)
+            ]
+            spread = np.vstack(scaled, dtype=spread.dtype)
+            scatter += total * shares[1] * float(gap @ gap)
+            mean = mean + old / total * gap
+        variances, directions = _main_directions(spread, self.spectrum.shape[1])
+        self.counts[unit] += count
         self.weights[unit] = total
         self.means[unit] = mean
-        self.scatter[unit] += total * added
+        self.scatter[unit] += scatter
         self.directions[unit], self.spectrum[unit] = 0, 0
         self.directions[unit, : len(variances)] = directions
         self.spectrum[unit, : len(variances)] = total * variances
+
+    def _spread(self, unit: int) -> Array:
+        deviations = np.sqrt(self.spectrum[unit] / self.weights[unit])
+        return deviations.astype(self.directions.dtype)[:, None] * self.directions[unit]
+
+
+def _projected(rows: Any) -> Array:
+    """Return a few rows that have nearly the same main directions as these many."""
+    sketch = rows @ _sketch_basis(rows.shape[1], rows.dtype)
+    sketch = rows @ (rows.T @ (sketch / (np.abs(sketch).max() or 1)))
+    return np.linalg.qr(sketch / (np.abs(sketch).max() or 1))[0].T @ rows
 
 
 def _main_directions(rows: Array, rank: int) -> tuple[Array, Array]:
     """Return up to ``rank`` of the largest eigenvalues of rows.T @ rows, with vectors."""
     if min(rows.shape) > _EXACT_SIZE:
-        sketch = rows @ _sketch_basis(rows.shape[1], rows.dtype)
-        sketch = rows @ (rows.T @ (sketch / (np.abs(sketch).max() or 1)))
-        rows = np.linalg.qr(sketch / (np.abs(sketch).max() or 1))[0].T @ rows
+        rows = _projected(rows)
     rows = rows.astype(np.float64, copy=False)
     tall = len(rows) >= rows.shape[1]
     values, vectors = np.linalg.eigh(rows.T @ rows if tall else rows @ rows.T)

@@ -37,12 +37,18 @@ class Mixture(NamedTuple):
         # Many units overlap in few dimensions; in more, the farther ones add little.
         return min(n_units, n_units if n_features <= 3 else 8 if n_features <= 64 else 3)
 
+    @property
+    def explained(self) -> Array:
+        """The share of a squared gap along each direction that the noise need not bear."""
+        return self.variances / (self.variances + self.noise[:, None])
+
     def feature_shares(self, rows: Array, units: Array) -> Array:
         """Split each row's squared, standardised gap to its unit among the features."""
         used, position = np.unique(units, return_inverse=True)
         along = np.array([self.variances[u] @ self.directions[u] ** 2 for u in used])
         variances = along + self.noise[used, None]
         squared = (rows - self.means[units]) ** 2 / variances[position]
+        squared[np.isnan(rows)] = 0
         squared[~squared.any(axis=1)] = 1  # no deviation, so no feature stands out
         return squared / squared.sum(axis=1, keepdims=True)
 
@@ -59,7 +65,7 @@ def prior_variance(cells: Cells, prototypes: Array, grid: Grid) -> float:
     # With few rows to a unit, prototypes sit on their rows and the distances above say
     # little about new rows. The spacing of the prototypes does.
     first, second = grid.sides()
-    gaps = _squared_norms(prototypes[first] - prototypes[second])
+    gaps = squared_gaps(prototypes, first, second)
     # Spare units pile up on the same row, and those gaps are no spacing.
     spacing = np.median(gaps[gaps >= 1e-3 * np.quantile(gaps, 0.9)]) if len(gaps) else 0.0
     share = len(used) / (len(used) + rows.sum())
@@ -94,6 +100,15 @@ def build_mixture(cells: Cells, prototypes: Array, prior: float) -> Mixture:
     )
     directions = cells.directions.astype(prototypes.dtype, copy=False)
     return Mixture(means, directions, variances, noise, log_peaks, degrees)
+
+
+def squared_gaps(points: Array, first: Array, second: Array) -> Array:
+    """Return the squared distances between pairs, without a copy of the points for each."""
+    size = max(2**20 // points.shape[1], 1)
+    parts = [slice(at, at + size) for at in range(0, len(first) + 1, size)]
+    return np.concatenate(
+        [_squared_norms(points[first[p]] - points[second[p]]) for p in parts]
+    )
 
 
 def _in_rows(cells: Cells) -> float:

@@ -6,7 +6,7 @@ With d the distance from row n to unit i, and g the neighbourhood with rows of s
     energy  = mean_n <c[n], softmax(beta * c[n])>,  or mean_n max(c[n]) without beta
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sksom._core.activities import Moments
 from sksom._core.grid import Neighborhood
@@ -40,3 +40,28 @@ class Sums(NamedTuple):
     support: Array  # of g[winner of n, i]: the unit's share of the rows
     moments: Moments
     energy: float
+    # With gaps: the mass for each column, from the rows that have a value there. Only
+    # those pull on that column.
+    observed: Array | None = None
+
+    def blend(self, other: "Sums", share: float) -> "Sums":
+        """Return the sums of two batches, of whose weight the other has ``share``."""
+
+        def mixed(ours: Any, theirs: Any) -> Any:
+            return (1 - share) * ours + share * theirs
+
+        observed = None
+        if self.observed is not None or other.observed is not None:
+            observed = mixed(self._by_column, other._by_column)
+        return Sums(
+            mixed(self.pull, other.pull),
+            mixed(self.mass, other.mass),
+            mixed(self.support, other.support),
+            self.moments.blend(other.moments, share),
+            mixed(self.energy, other.energy),
+            observed,
+        )
+
+    @property
+    def _by_column(self) -> Array:
+        return self.mass[:, None] if self.observed is None else self.observed

@@ -46,6 +46,13 @@ class Grid:
                 f"and last rows to interlock, but grid_shape has {self.rows}."
             )
 
+    @classmethod
+    def named(cls, shape: tuple[int, int], names: dict[str, str]) -> "Grid":
+        """Make a grid from the estimators' words for its topology and boundary."""
+        return cls(
+            *shape, names["topology"] == "hexagonal", names["boundary"] == "periodic"
+        )
+
     @property
     def n_units(self) -> int:
         return self.rows * self.cols

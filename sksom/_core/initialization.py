@@ -1,10 +1,12 @@
 """Starting prototypes and the automatic grid shape, from a sample of rows."""
 
 import math
+from typing import Any
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
+from scipy.sparse import issparse
 
+from sksom._core.centering import centered, squared_from
 from sksom._core.grid import Grid
 from sksom._core.types import Array
 
@@ -12,30 +14,25 @@ _TRIMMING_ROUNDS = 4
 _WILD_RADII = 20
 
 
-def principal_axes(sample: Array, weights: Array) -> tuple[Array, Array]:
+def principal_axes(sample: Any, weights: Array) -> tuple[Array, Array]:
     """Return the mean and the two longest axes, each one standard deviation long."""
     # Wild rows would decide the axes alone. Each round can unmask a lesser kind.
     for _ in range(_TRIMMING_ROUNDS):
         shares = weights / weights.sum()
         mean = shares @ sample
-        centered = sample - mean
-        squared = np.einsum("ij,ij->i", centered, centered)
+        if issparse(sample):
+            squared = squared_from(mean, sample)
+        else:
+            gaps = sample - mean
+            squared = np.einsum("ij,ij->i", gaps, gaps)
         usual = np.quantile(squared, 0.9, weights=shares, method="inverted_cdf")
         wild = (squared > _WILD_RADII**2 * usual) & (weights > 0)
         if not wild.any():
             break
         weights = np.where(wild, 0, weights)
-    scaled = centered * np.sqrt(shares)[:, None]
-    # A fixed sketch of the columns makes the result independent of the rows' order.
-    _, deviations, directions = randomized_svd(
-        scaled,
-        2,
-        n_oversamples=6,
-        n_iter=3,
-        power_iteration_normalizer="QR",
-        transpose=False,
-        random_state=0,
-    )
+    roots = np.sqrt(shares)
+    scaled = centered(sample, mean, roots) if issparse(sample) else gaps * roots[:, None]
+    deviations, directions = _two_main_directions(scaled)
     # The sign of the largest entry would be a coin toss on two standardised columns.
     reference = np.sqrt(np.arange(2, 2 + sample.shape[1]))
     signs = np.where(directions @ reference < 0, -1, 1)
@@ -44,23 +41,50 @@ def principal_axes(sample: Array, weights: Array) -> tuple[Array, Array]:
     return mean, axes
 
 
-def automatic_shape(n_rows: int, sample: Array, weights: Array) -> tuple[int, int]:
+def _two_main_directions(rows: Any) -> tuple[Array, Array]:
+    """A randomised SVD. scikit-learn's takes no operator, and sparse rows need one."""
+    # A fixed sketch of the columns makes the result independent of the rows' order.
+    sketch = np.random.RandomState(0).normal(size=(rows.shape[1], 8))
+    for _ in range(3):
+        sketch = np.linalg.qr(rows.T @ np.linalg.qr(rows @ sketch)[0])[0]
+    projected = (rows.T @ np.linalg.qr(rows @ sketch)[0]).T
+    _, deviations, directions = np.linalg.svd(projected, full_matrices=False)
+    return deviations[:2], directions[:2]
+
+
+def without_gaps(sample: Any, weights: Array, bounds: Array) -> Any:
+    """Fill each gap with its column's mean, or the middle of its range if it has none."""
+    if issparse(sample) or not (gaps := np.isnan(sample)).any():
+        return sample
+    observed = weights @ ~gaps
+    means = weights @ np.where(gaps, 0, sample) / np.where(observed > 0, observed, 1)
+    return np.where(gaps, np.where(observed > 0, means, bounds.mean(axis=0)), sample)
+
+
+def automatic_size(n_rows: int) -> float:
+    return min(max(5 * math.sqrt(n_rows), 16), 10_000)
+
+
+def automatic_shape(n_rows: int, sample: Any, weights: Array) -> tuple[int, int]:
     """Return about 5 * sqrt(n_rows) units, in the proportions of the data."""
     longer, shorter = np.linalg.norm(principal_axes(sample, weights)[1], axis=1)
     aspect = longer / shorter if longer < 4 * shorter else 4.0
-    n_units = min(max(5 * math.sqrt(n_rows), 16), 10_000)
+    n_units = automatic_size(n_rows)
     # An even number of rows suits every topology and boundary.
     rows = 2 * round(math.sqrt(n_units / aspect) / 2)
     return rows, round(n_units / rows)
 
 
 def initial_prototypes(
-    method: str, grid: Grid, sample: Array, weights: Array, rng: np.random.Generator
+    method: str, grid: Grid, sample: Any, weights: Array, rng: np.random.Generator
 ) -> Array:
     """Return prototypes on the principal plane, on random rows, or near the mean."""
     if method == "sample":
-        repeat = grid.n_units > len(sample)
-        return rng.choice(sample, grid.n_units, repeat, weights / weights.sum())
+        repeat = grid.n_units > len(weights)
+        rows = sample[
+            rng.choice(len(weights), grid.n_units, repeat, weights / weights.sum())
+        ]
+        return rows.toarray() if issparse(rows) else rows
     mean, axes = principal_axes(sample, weights)
     if method == "random":
         size = 0.1 * np.linalg.norm(axes) / math.sqrt(len(mean))

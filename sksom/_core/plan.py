@@ -46,6 +46,7 @@ class Step(NamedTuple):
     per_unit: bool  # each unit has its own s and o
     ordering: bool  # follow the nearest units, and not the energy
     learning: bool = True
+    whole: bool = False  # the batch only stands for all rows, which the step is taken on
 
 
 @dataclass
@@ -76,6 +77,8 @@ class Plan:
     max_iter: int
     batch_size: int | None
     tol: float
+    # Where batches come from a sample, so many last steps cover all rows instead.
+    whole_steps: int = 0
 
     @property
     def stream_ordering_rows(self) -> int:
@@ -96,12 +99,14 @@ class Plan:
                 if self.schedule.kind == "energy":
                     t_stop = min(t_stop, t + self.max_iter - t_end)
                 if progress.radii[-1] == radius and progress.movement < self.tol:
-                    t_stop = min(t_stop, t + n_late)
+                    t_stop = min(t_stop, t + max(n_late, self.whole_steps))
             if t == t_stop:
                 return
             indices, weights = sampler.draw(self._batch_rows(radius, sampler.n_rows))
             memory = min(self._memory_rows(radius), sampler.n_rows)
-            late = t >= t_stop - n_late
+            late, whole = t >= t_stop - n_late, t >= t_stop - self.whole_steps
+            if whole and self.solver == "batch":
+                memory = len(indices)
             yield Step(
                 indices,
                 weights,
@@ -111,6 +116,7 @@ class Plan:
                 per_unit=self.self_adaptation == "always" or late,
                 ordering=self._may_order and radius > self.schedule.end and not late,
                 learning=t >= t_adapt,
+                whole=whole,
             )
             t += 1
         if radius > self.schedule.end:

@@ -12,6 +12,9 @@ import numpy as np
 from sksom._core.energy import Sums
 from sksom._core.types import Array
 
+# A column that few of a unit's rows have moves only part of the way that they ask.
+_LEAST_COVERAGE = 0.05
+
 
 class Pace(NamedTuple):
     """How far one step should go."""
@@ -30,7 +33,7 @@ def batch_move(sums: Sums, pace: Pace, memory: dict[str, Array]) -> Array:
     """Go to the batch's optimum (a Weiszfeld step), averaged with earlier batches."""
     fresh = pace.batch_weight * sums.support
     memory["support"] = pace.retention * memory.get("support", 0.0) + fresh
-    return _scaled(sums.pull, _ratio(_ratio(fresh, memory["support"]), sums.mass))
+    return _scaled(_evened(sums), _ratio(_ratio(fresh, memory["support"]), sums.mass))
 
 
 def sgd_move(sums: Sums, pace: Pace, memory: dict[str, Array]) -> Array:
@@ -40,7 +43,7 @@ def sgd_move(sums: Sums, pace: Pace, memory: dict[str, Array]) -> Array:
     # The average unit goes this share of the way to the optimum, and none overshoots.
     share = min(1 - pace.retention, 0.5)
     rates = share * pace.gradient_scale / np.mean(pace.gradient_scale * sums.mass)
-    return _scaled(sums.pull, rates / np.maximum(rates * sums.mass, 1))
+    return _scaled(_evened(sums), rates / np.maximum(rates * sums.mass, 1))
 
 
 def adam_move(sums: Sums, pace: Pace, memory: dict[str, Array]) -> Array:
@@ -60,6 +63,14 @@ def adam_move(sums: Sums, pace: Pace, memory: dict[str, Array]) -> Array:
 
 
 SOLVERS: dict[str, Solver] = {"batch": batch_move, "sgd": sgd_move, "adam": adam_move}
+
+
+def _evened(sums: Sums) -> Array:
+    """Return the pull as if the rows with a gap pulled like those without."""
+    if sums.observed is None:
+        return sums.pull
+    coverage = _ratio(abs(sums.observed), sums.mass[:, None]).astype(sums.pull.dtype)
+    return sums.pull / np.maximum(coverage, _LEAST_COVERAGE)
 
 
 def _ratio(numerator: Array, denominator: Array) -> Array:

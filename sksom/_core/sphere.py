@@ -1,15 +1,27 @@
 """Directions, for the cosine metric."""
 
+from typing import Any
+
 import numpy as np
+from scipy import sparse
 
 from sksom._core.types import Array
 
 
-def unit_length(vectors: Array) -> Array:
-    """Return the vectors scaled to length 1. Zero vectors stay zero."""
+def unit_length(vectors: Any) -> Any:
+    """Return dense or CSR rows scaled to length 1. Zero rows stay zero, and gaps gaps."""
     # scikit-learn's normalize() would leave every vector shorter than 10 eps as it is.
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
-    return vectors / np.where(lengths > 0, lengths, 1).astype(vectors.dtype)[:, None]
+    if sparse.issparse(vectors):
+        squared = vectors.astype(np.float64).power(2).sum(axis=1)
+        return sparse.diags_array(1 / _lengths(squared, vectors.dtype)) @ vectors
+    squared = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)
+    gappy = np.isnan(squared)
+    squared[gappy] = np.nansum(vectors[gappy] ** 2, axis=1, dtype=np.float64)
+    return vectors / _lengths(squared, vectors.dtype)[:, None]
+
+
+def _lengths(squared: Array, dtype: np.dtype) -> Array:
+    return np.sqrt(np.where(squared > 0, squared, 1)).astype(dtype)
 
 
 def as_directions(prototypes: Array) -> Array:

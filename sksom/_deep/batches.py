@@ -19,7 +19,7 @@ _POOL_SAMPLES, _POOL_VALUES, _ROUND_STEPS = 8192, 2**26, 200
 _NEIGHBORS, _NEIGHBOR_SHARE = 5, 0.5
 # A frozen backbone's neighbours are better, and its few views teach less.
 _FROZEN_POOL_SAMPLES, _FROZEN_VIEWS = 4096, 2
-_FROZEN_NEIGHBORS, _FROZEN_NEIGHBOR_SHARE = 10, 0.9
+_FROZEN_NEIGHBORS, _FROZEN_NEIGHBOR_SHARE = 20, 0.9
 
 
 class Batches:

@@ -24,7 +24,7 @@ class Design(NamedTuple):
     backbone: str | None  # "mlp", "conv", a timm name, or None for the user's module
     sample_shape: tuple[int, ...]
     input_size: tuple[int, ...] | None  # images are resized to this
-    n_components: int | None
+    embedding_size: int | None
 
 
 class Encoder(nn.Module):
@@ -46,14 +46,14 @@ class Encoder(nn.Module):
         self._layout = torch.channels_last if ours else torch.contiguous_format
         self.head = None
         self.n_features = self._probe(design)
-        if design.n_components is not None:
+        if design.embedding_size is not None:
             self.head = nn.Sequential(
                 nn.Linear(self.n_features, _HIDDEN_WIDTH, bias=False),
                 nn.BatchNorm1d(_HIDDEN_WIDTH),
                 nn.ReLU(),
-                nn.Linear(_HIDDEN_WIDTH, design.n_components),
+                nn.Linear(_HIDDEN_WIDTH, design.embedding_size),
             )
-            self.n_features = design.n_components
+            self.n_features = design.embedding_size
 
     def forward(self, batch: Tensor) -> Tensor:
         return self.project(self.describe(batch))

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sksom._backends.torch_smoothing import Smoother
+from sksom._backends.smoothing import Smoother
 
 
 def map_loss(features: Tensor, codebook: Tensor, smoother: Smoother) -> Tensor:

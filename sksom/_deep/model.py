@@ -1,5 +1,6 @@
 """What the estimator asks of an encoder. Arguments and answers are NumPy arrays."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,14 +24,23 @@ class Learned(NamedTuple):
     history: dict[str, Array]
 
 
-def learn(samples: Samples, recipe: Recipe, module: Any, device: str, seed: int) -> Learned:
+def learn(
+    samples: Samples,
+    recipe: Recipe,
+    radii: Iterable[float],
+    module: Any,
+    device: str,
+    seed: int,
+) -> Learned:
     """Build an encoder, around the user's module if there is one, and train it."""
     place, size = find_device(device), recipe.input_size
     if recipe.backbone not in (None, "conv", "mlp"):
         size = fixed_input_size(str(recipe.backbone)) or size
-    design = Design(recipe.backbone, samples.form.standard_shape, size, recipe.n_components)
+    design = Design(
+        recipe.backbone, samples.form.standard_shape, size, recipe.embedding_size
+    )
     encoder = build_encoder(design, module, pretrained=recipe.pretrained, seed=seed)
-    codebook, history = train(encoder, Feed(samples, size, place), recipe, seed)
+    codebook, history = train(encoder, Feed(samples, size, place), recipe, radii, seed)
     weights = {
         name: np.array(values.numpy(force=True), order="C")
         for name, values in encoder.state_dict().items()
@@ -56,12 +66,10 @@ def embed(
     encoder = build_encoder(Design(**design), module)
     encoder.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
     encoder.eval().move_to(place, dtype)
-    network = encoder
-    if views is not None:
-        view = make_view(views, seed=0)
+    view = None if views is None else make_view(views, seed=0)
 
-        def network(batch: torch.Tensor) -> torch.Tensor:  # type: ignore[misc]
-            return encoder(view(batch))
+    def network(batch: torch.Tensor) -> torch.Tensor:
+        return encoder(view(batch) if view else batch)
 
     features = np.empty((len(samples), encoder.n_features), samples.dtype)
     feed, done = Feed(samples, encoder.input_size, place, dtype), 0
@@ -70,4 +78,8 @@ def embed(
             features[done : done + len(batch)] = batch.numpy(force=True)
             done += len(batch)
             bar.update(len(batch))
+    if not np.isfinite(features).all():
+        raise ValueError(
+            "The encoder gives NaN or infinity. Lower learning_rate, or check it."
+        )
     return features

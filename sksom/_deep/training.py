@@ -1,14 +1,15 @@
 """Training an encoder and a codebook together."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
-from sksom._backends.torch_smoothing import Smoother
+from sksom._backends.smoothing import Smoother
+from sksom._backends.torch_arrays import TorchArrays
 from sksom._core.types import Array
 from sksom._deep.batches import Batches
 from sksom._deep.encoders import Encoder, seeded_globals
@@ -21,6 +22,8 @@ _WARM_UP_SHARE = 0.15
 _CODEBOOK_SPEED = 10
 # Batch normalisation averages over about this many steps.
 _NORM_STEPS = 10
+# A GPU has to stop whenever the host looks at the loss.
+_CHECK_STEPS = 20
 _HISTORY = ("loss", "map_loss", "agreement_loss", "feature_variance")
 
 
@@ -29,7 +32,9 @@ class Trained(NamedTuple):
     history: dict[str, Array]
 
 
-def train(encoder: Encoder, feed: Feed, recipe: Recipe, seed: int) -> Trained:
+def train(
+    encoder: Encoder, feed: Feed, recipe: Recipe, radii: Iterable[float], seed: int
+) -> Trained:
     """Change the encoder in place, and return the codebook that learned with it."""
     codebook = nn.init.xavier_uniform_(
         torch.empty(recipe.grid.n_units, encoder.n_features, dtype=torch.float32),
@@ -39,21 +44,17 @@ def train(encoder: Encoder, feed: Feed, recipe: Recipe, seed: int) -> Trained:
     encoder.freeze(recipe.trainable)
     encoder.move_to(feed.device, torch.float32)
     optimizer, pace = _optimizer(encoder, codebook, recipe)
-    radii = [recipe.radius(step) for step in range(recipe.max_iter)]
-    records = torch.zeros(
-        len(radii), len(_HISTORY), dtype=torch.float32, device=feed.device
-    )
+    records, used_radii = [], []
+    arrays = TorchArrays(np.dtype(np.float32), feed.device)
     batches = iter(Batches(encoder, feed, recipe, seed))
     # Dropout and the user's views draw from the global generators.
     with seeded_globals(seed, feed.device), torch.enable_grad():
-        for step, radius in enumerate(tqdm(radii, "SOCOM", **recipe.progress_bar)):
+        for step, radius in enumerate(radii):
             if step < _NORM_STEPS:  # or a short fit would keep the initial statistics
                 encoder.set_norm_momentum(1 / (step + 1))
             features = next(batches)
             hood = recipe.grid.neighborhood(radius)
-            on_map = map_loss(
-                features, codebook, Smoother(hood, features.dtype, feed.device)
-            )
+            on_map = map_loss(features, codebook, Smoother(hood, arrays))
             agreement = torch.zeros_like(on_map)
             if recipe.agreement_weight:
                 agreement = agreement_loss(features, recipe.temperature)
@@ -63,12 +64,19 @@ def train(encoder: Encoder, feed: Feed, recipe: Recipe, seed: int) -> Trained:
             optimizer.step()
             pace.step()
             variance = features.var(dim=0, correction=0).sum()
-            records[step] = torch.stack([loss, on_map, agreement, variance]).detach()
-            # Seldom, since a GPU would have to stop for it.
-            if (step % 20 == 0 or step == len(radii) - 1) and not loss.isfinite():
-                raise ValueError(f"Training diverged by step {step}. Lower learning_rate.")
-    history = dict(zip(_HISTORY, records.numpy(force=True).T.astype(float), strict=True))
-    return Trained(codebook.numpy(force=True), history | {"radius": np.array(radii)})
+            records.append(torch.stack([loss, on_map, agreement, variance]).detach())
+            used_radii.append(radius)
+            if step % _CHECK_STEPS == 0:
+                _check_finite(loss, step)
+    _check_finite(loss + codebook.sum(), step)
+    columns = torch.stack(records).numpy(force=True).T.astype(np.float64)
+    history = dict(zip(_HISTORY, columns, strict=True), radius=np.array(used_radii))
+    return Trained(codebook.numpy(force=True), history)
+
+
+def _check_finite(value: Tensor, step: int) -> None:
+    if not value.isfinite():
+        raise ValueError(f"Training diverged by step {step}. Lower learning_rate.")
 
 
 def _optimizer(

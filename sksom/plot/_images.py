@@ -16,7 +16,7 @@ from sksom._core.types import Array
 from sksom._nesting import find_deep_map, find_map, unwrap
 from sksom._queries import nearest_units
 from sksom._samples import training_samples
-from sksom._validation import as_table
+from sksom._tables import indexable_rows
 from sksom.plot._canvas import Display, add_colorbar, label_grid
 
 if TYPE_CHECKING:
@@ -161,7 +161,7 @@ def _drawable(
     estimator: BaseEstimator, X: ArrayLike, image_shape: tuple[int, ...] | None, at: Array
 ) -> Array:
     """Return some images with the channels last: three colours, or else one grey."""
-    deep, images = find_deep_map(estimator), np.asarray(as_table(X))
+    deep, images = find_deep_map(estimator), np.asarray(indexable_rows(X))
     if deep is not None and image_shape is None and images.ndim == 2:
         image_shape = deep._form["shape"] if deep.kind_ != "table" else None
     samples = training_samples(images, image_shape, getattr(deep, "channels", "auto"))

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sksom._nesting import feature_names, find_map
+from sksom._queries import dense_rows
 from sksom.plot._canvas import (
     PLAIN_TEXT,
     Display,
@@ -29,10 +30,7 @@ class MeshDisplay(Display):
                 f"A mesh needs a map of 2 features, and this has {som.n_features_in_}. Put "
                 "PCA(2) before the map, or use UMatrixDisplay."
             )
-        self.rows = None
-        if X is not None:
-            with som._checked_rows(seen) as rows:
-                self.rows = rows.to_numpy()
+        self.rows = None if X is None else dense_rows(som, seen)
         self.grid, self.prototypes = som._grid, som.prototypes_
         self.names = feature_names(estimator)
 

@@ -1,0 +1,64 @@
+"""Real tables with gaps, and the error of filling hidden cells."""
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.datasets import load_digits
+from sklearn.impute import KNNImputer, SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from benchmarks import data
+from benchmarks.timing import timed
+from sksom import ReSTMap, metrics
+
+
+def tables(data_dir):
+    """Yield each table's name, its features, and classes that the map does not see."""
+    penguins = pd.read_csv(data.located(data_dir, "tables/penguins.csv"))
+    yield "penguins", penguins.drop(columns="species"), penguins["species"]
+    path = data.located(data_dir, "tables/horse-colic.csv")
+    horses = pd.read_csv(path, header=None, na_values="?").add_prefix("c")
+    # Column 2 is a hospital number, and those from 22 on tell what happened later.
+    yield "horse colic", horses.iloc[:, :22].drop(columns="c2"), horses["c23"]
+    yeast = np.load(data.located(data_dir, "tables/kohonen_yeast.npz"))
+    series = [pd.DataFrame(yeast[key]).add_prefix(key) for key in yeast if key != "class"]
+    yield "yeast", pd.concat(series, axis=1), yeast["class"]
+
+
+def main():
+    data_dir = data.parser(__doc__).parse_args().data_dir
+    print("| Table | Shape | Gaps | QE | TE | Purity |\n" + "|---" * 6 + "|")
+    for name, frame, y in tables(data_dir):
+        columns = make_column_transformer(
+            (StandardScaler(), make_column_selector(dtype_include="number")),
+            remainder=OneHotEncoder(),
+        )
+        model = make_pipeline(columns, ReSTMap((6, 6), random_state=0)).fit(frame)
+        print(
+            f"| {name} | {frame.shape} | {frame.isna().sum().sum()} "
+            f"| {metrics.quantization_error(model, frame):.2f} "
+            f"| {metrics.topographic_error(model, frame):.3f} "
+            f"| {metrics.purity_score(y, model[-1].labels_):.2f} |"
+        )
+
+    fillers = {
+        "column means": SimpleImputer().fit_transform,
+        "ReSTMap": lambda X: ReSTMap(random_state=0).fit(X).impute(X),
+        "KNNImputer": KNNImputer().fit_transform,
+    }
+    print("\n| Data | Method | RMSE | Below the means' | Seconds |\n" + "|---" * 5 + "|")
+    for name, X in {
+        "digits": load_digits().data,
+        "cytometry": data.cytometry(data_dir)[0],
+    }.items():
+        gaps, errors = np.random.default_rng(0).random(X.shape) < 0.2, []
+        for method, fill in fillers.items():
+            seconds, filled = timed(fill, np.where(gaps, np.nan, X))
+            errors.append(np.sqrt(np.mean((filled - X)[gaps] ** 2)))
+            gain = 1 - errors[-1] / errors[0]
+            print(f"| {name} | {method} | {errors[-1]:.3f} | {gain:.0%} | {seconds:.2f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""Which back end gets a table."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sksom._backends import Rows
+from sksom._backends.array_rows import ArrayRows
+from sksom._backends.arrays import NumpyArrays
+from sksom._backends.devices import (
+    device_for_answers,
+    find_device,
+    is_tensor,
+    on_host,
+    require,
+)
+from sksom._backends.numba_rows import NumbaRows
+from sksom._backends.stored_rows import SCRATCH_SIZE, stays_sparse
+from sksom._backends.threads import workers
+from sksom._core.table import Table
+from sksom._core.types import Array
+
+
+class Engine(NamedTuple):
+    """Where and how rows are measured. It is plain values, and so can travel."""
+
+    metric: str
+    dtype: np.dtype
+    device: str | None  # a torch device, or None for Numba and NumPy
+    n_jobs: int | None
+
+    @contextmanager
+    def open(
+        self, table: Table, weights: Array | None = None, stand_in: Array | None = None
+    ) -> Iterator[Rows]:
+        """``stand_in`` takes the place of a row without any value."""
+        X = table.values if self.device else on_host(table.values)
+        with workers(self.n_jobs) as pool:
+            common = (X, self.dtype, self.metric, pool, weights, None, table.gaps)
+            if self.device:
+                from sksom._backends.torch_arrays import TorchArrays
+
+                xp = TorchArrays(self.dtype, find_device(self.device))
+                yield ArrayRows(
+                    *common, xp=xp, resident=_resident(X, xp, self.dtype), stand_in=stand_in
+                )
+            elif table.gaps or stays_sparse(X, table.gaps):
+                yield ArrayRows(
+                    *common, xp=NumpyArrays(self.dtype, pool), stand_in=stand_in
+                )
+            else:
+                yield NumbaRows(*common)
+
+
+def choose_device(backend: str, device: str, *, training: bool) -> str | None:
+    """Return the torch device to use, or None for Numba."""
+    if backend == "numba" and device not in ("cpu", "auto"):
+        raise ValueError(f"backend='numba' runs on the CPU, but device={device!r}.")
+    if backend == "numba" or (backend, device) == ("auto", "cpu"):
+        return None
+    try:
+        require("torch", f"backend={backend!r} with device={device!r}")
+    except ImportError:
+        # A stored model answers anywhere.
+        if training and (backend, device) != ("auto", "auto"):
+            raise
+        return None
+    found = find_device(device) if training else device_for_answers(device)
+    return None if (backend, found.type) == ("auto", "cpu") else str(found)
+
+
+def _resident(X: Any, xp: Any, dtype: np.dtype) -> Any:
+    """Return the rows on the device, or None if they must be sent a block at a time."""
+    if is_tensor(X) and X.device.type == xp.device.type:
+        return X.detach().to(xp.device)
+    if hasattr(X, "nnz") or xp.dtype != dtype:
+        return None
+    return xp.keep(X, max(SCRATCH_SIZE // X.shape[1], 1))

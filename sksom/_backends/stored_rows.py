@@ -1,0 +1,143 @@
+"""What the back ends for rows in one process share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from sksom._backends import Survey
+from sksom._backends.devices import on_host
+from sksom._backends.kernels import group_by_unit
+from sksom._backends.threads import Workers
+from sksom._core.cells import Cells
+from sksom._core.gaps import filled_from
+from sksom._core.sphere import unit_length
+from sksom._core.types import Array
+
+# The most numbers in one temporary array.
+SCRATCH_SIZE = 2**22
+# Narrower sparse rows are fastest as dense blocks.
+_WIDEST_DENSIFIED = 1024
+# A unit's rows are gathered from a stretch of this many numbers, so that a file on disk
+# is read once and not once for each unit.
+_STRETCH_SIZE = 2**26
+_ENERGY_PROBE_ROWS = 128
+
+
+def stays_sparse(X: Any, gaps: bool) -> bool:
+    return sparse.issparse(X) and X.shape[1] > _WIDEST_DENSIFIED and not gaps
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """The rows ``X[indices]``, converted a part at a time and never written to.
+
+    X is an array, a CSR matrix or a tensor.
+    """
+
+    X: Any
+    dtype: np.dtype
+    metric: str
+    workers: Workers
+    weights: Array | None = None
+    indices: Array | None = None
+    gaps: bool = False  # whether X holds NaN
+
+    @property
+    def n_rows(self) -> int:
+        return self.X.shape[0] if self.indices is None else len(self.indices)
+
+    def take(self, indices: Array, weights: Array) -> Self:
+        if self.indices is not None:
+            indices = self.indices[indices]
+        return replace(self, indices=indices, weights=weights)
+
+    def to_matrix(self) -> Any:
+        return self._prepared(self._given(np.arange(self.n_rows)))
+
+    def to_numpy(self) -> Array:
+        rows = self.to_matrix()
+        return rows.toarray() if sparse.issparse(rows) else rows
+
+    def survey(self, prototypes: Array) -> Survey:
+        raise NotImplementedError
+
+    def summarize(self, prototypes: Array, cells: Cells) -> Survey:
+        survey = self.survey(prototypes)
+        for stretch in self._slabs(_STRETCH_SIZE // self._row_size):
+            self._absorb(stretch, survey.labels[stretch], prototypes, cells)
+        return survey
+
+    def _absorb(
+        self, stretch: slice, labels: Array, prototypes: Array, cells: Cells
+    ) -> None:
+        given, all_weights = self._given(stretch), self._weights_of(stretch)
+        order, starts = group_by_unit(labels, len(prototypes))
+        used, slab = np.flatnonzero(np.diff(starts)), self._slab_rows
+
+        def task(part: slice) -> None:
+            for unit in used[part]:
+                for start in range(starts[unit], starts[unit + 1], slab):
+                    members = order[start : min(start + slab, starts[unit + 1])]
+                    members = members[all_weights[members] > 0]
+                    if len(members):
+                        rows = self._prepared(given[members])
+                        if self.gaps:
+                            rows = filled_from(prototypes[unit], rows, self.metric)
+                        cells.absorb(unit, rows, all_weights[members])
+
+        # Small matrices keep the interpreter busy, so more threads would only wait.
+        large = len(labels) * self.X.shape[1] > 10_000 * len(used)
+        self.workers.run(task, len(used), -(-len(used) // 32) if large else len(used))
+
+    def _given(self, rows: slice | Array) -> Any:
+        """Return some rows on the host, as they are stored."""
+        return on_host(self.X[rows if self.indices is None else self.indices[rows]])
+
+    def _prepared(self, given: Any) -> Any:
+        """Return rows in the working precision, and for the cosine metric of length 1."""
+        if stays_sparse(given, self.gaps):
+            rows = given.astype(self.dtype, copy=False)
+        else:
+            rows = given.toarray() if sparse.issparse(given) else given
+            rows = np.ascontiguousarray(rows, self.dtype)
+        return unit_length(rows) if self.metric == "cosine" else rows
+
+    def _probe(self) -> Self:
+        """Return a few of the rows, to estimate the energy from."""
+        probed = np.arange(0, self.n_rows, -(-self.n_rows // _ENERGY_PROBE_ROWS))
+        if self.weights is not None and not self.weights[probed].any():
+            probed = np.array([self.weights.argmax()])
+        return self.take(probed, self._weights_of(probed))
+
+    @property
+    def _row_size(self) -> int:
+        if stays_sparse(self.X, self.gaps):
+            return 2 * self.X.nnz // self.X.shape[0] + 8
+        return self.X.shape[1] + 8
+
+    @property
+    def _slab_rows(self) -> int:
+        return max(SCRATCH_SIZE // self._row_size, 1)
+
+    def _slabs(self, size: int) -> Iterator[slice]:
+        size = max(size, 1)
+        for start in range(0, self.n_rows, size):
+            yield slice(start, min(start + size, self.n_rows))
+
+    def _weights_of(self, rows: slice | Array) -> Array:
+        if self.weights is not None:
+            return self.weights[rows]
+        return np.ones(rows.stop - rows.start if isinstance(rows, slice) else len(rows))
+
+    @property
+    def _total_weight(self) -> float:
+        return float(self.n_rows if self.weights is None else self.weights.sum())
+
+
+def center_of(prototypes: Array) -> Array:
+    """Return a point amid the prototypes that a few far ones cannot drag away."""
+    some = prototypes[:: -(-len(prototypes) // 7)]
+    return np.sort(some, axis=0)[len(some) // 2]

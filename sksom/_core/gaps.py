@@ -1,0 +1,81 @@
+"""Rows with missing values under the mixture: their density, and what they lack."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln, logsumexp, softmax
+
+from sksom._core.density import Mixture
+from sksom._core.types import Array
+
+
+class Completion(NamedTuple):
+    log_density: Array  # of the observed values alone
+    # What the row would score if its gaps held typical values. Unlike the above, it does
+    # not depend on how many values are observed, or on their units.
+    comparable: Array
+    expected: Array  # each row's conditional mean
+
+
+def n_candidates(mixture: Mixture) -> int:
+    """Return how many units to sum. With fewer columns to go by, more units overlap."""
+    n_units, n_features = mixture.means.shape
+    return min(mixture.n_summed * (3 if n_features <= 16 else 1), n_units)
+
+
+def filled_from(prototypes: Array, rows: Array, metric: str) -> Array:
+    """Return the rows with a prototype's values in their gaps."""
+    if metric == "cosine":
+        rows = rows * observed_length(prototypes, rows)
+    return np.where(np.isnan(rows), prototypes, rows)
+
+
+def observed_length(prototypes: Array, rows: Array) -> Array:
+    """Return a column with the length of each prototype, without its row's gaps."""
+    return np.linalg.norm(prototypes * ~np.isnan(rows), axis=1, keepdims=True)
+
+
+def complete(mixture: Mixture, rows: Array, candidates: Array) -> Completion:
+    """Marginalise and condition each row's candidate units."""
+    parts = [_condition(mixture, rows, units) for units in candidates.T]
+    marginal, comparable, expected = map(np.array, zip(*parts, strict=True))
+    log_density = logsumexp(marginal, axis=0)
+    log_density[np.isnan(rows).all(axis=1)] = 0
+    posterior = softmax(marginal, axis=0)
+    # A complete row sums no more units than these.
+    summed = comparable[: mixture.n_summed]
+    return Completion(
+        log_density, logsumexp(summed, axis=0), np.einsum("cn,cnk->nk", posterior, expected)
+    )
+
+
+def _condition(mixture: Mixture, rows: Array, units: Array) -> Completion:
+    """Treat each row under one unit, by Woodbury's identity on its few directions."""
+    observed = ~np.isnan(rows)
+    counts, n_features, degrees = observed.sum(axis=1), rows.shape[1], mixture.degrees
+    means, noise = mixture.means[units], mixture.noise[units]
+    ratios = mixture.variances[units] / noise[:, None]
+    loadings = np.sqrt(ratios)[:, :, None] * mixture.directions[units]
+    gaps = np.where(observed, rows - means.astype(np.float64), 0)
+
+    system = (loadings * observed[:, None]) @ loadings.mT + np.eye(ratios.shape[1])
+    factors = np.linalg.solve(system, loadings @ gaps[:, :, None])
+    explained = (factors.mT @ loadings)[:, 0]
+    residual = np.where(observed, gaps - explained, 0)
+    squared = ((residual**2).sum(axis=1) + (factors**2).sum(axis=(1, 2))) / noise
+
+    missing = n_features - counts
+    log_peaks = (
+        mixture.log_peaks[units]
+        + gammaln((degrees + counts) / 2)
+        - gammaln((degrees + n_features) / 2)
+        + missing * np.log(degrees * np.pi * noise) / 2
+        + (np.log1p(ratios).sum(axis=1) - np.linalg.slogdet(system)[1]) / 2
+    )
+    whole = squared * n_features / np.maximum(counts, 1)
+    whole = np.minimum(whole, squared + missing * (degrees + squared) / (degrees + counts))
+    return Completion(
+        log_peaks - (degrees + counts) / 2 * np.log1p(squared / degrees),
+        mixture.log_peaks[units] - (degrees + n_features) / 2 * np.log1p(whole / degrees),
+        means + explained,
+    )

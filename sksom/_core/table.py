@@ -1,0 +1,30 @@
+"""Rows that have passed the checks."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sksom._core.types import Array
+
+
+class Table(NamedTuple):
+    values: Any  # an array, a CSR array or a tensor, in the type that it came in
+    dtype: np.dtype  # the precision to work in
+    # How many values each row lacks, or None if none lacks any.
+    missing: Array | None = None
+
+    @property
+    def gaps(self) -> bool:
+        return self.missing is not None
+
+    @property
+    def empty(self) -> Array | None:
+        """Which rows have no value at all, or None if there are no such rows."""
+        if self.missing is None or self.missing.max() < self.values.shape[1]:
+            return None
+        return self.missing == self.values.shape[1]
+
+    def training_weights(self, weights: Array | None) -> Array | None:
+        """Return the weights, with 0 for the rows that have no value."""
+        empty = self.empty
+        return weights if empty is None else ~empty * (1.0 if weights is None else weights)

@@ -1,0 +1,56 @@
+"""Store small models of the current format, with their answers. Run it once per format."""
+
+import lzma
+import pickle
+from pathlib import Path
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.datasets import load_digits, load_iris
+
+from sksom import ReSTMap, SOCOMClusterer, SOMClassifier, SOMClusterer, SOMOutlierDetector
+from sksom._base import FORMAT_VERSION
+
+METHODS = (
+    "predict predict_proba transform energy score_samples decision_function explain impute"
+)
+
+
+def pickled(X, models):
+    def answers(model):
+        return {m: getattr(model, m)(X) for m in METHODS.split() if hasattr(model, m)}
+
+    return pickle.dumps((X, [(model, answers(model)) for model in models]), protocol=5)
+
+
+def shallow():
+    X, y = load_iris(return_X_y=True)
+    X[np.arange(0, 150, 2), np.arange(75) % 4] = np.nan
+    som = ReSTMap((2, 3), topology="hexagonal", random_state=0)
+    models = [som, SOMOutlierDetector(som), SOMClusterer(som, 3), SOMClassifier(som)]
+    return pickled(X[::13], [clone(model).fit(X, y) for model in models])
+
+
+def deep():
+    X, models = load_digits().data[:60], []
+    som = SOCOMClusterer(
+        (2, 3), n_clusters=2, embedding_size=4, max_iter=100, pretrained=False
+    )
+    for encoder, shape in [("mlp", None), ("conv", (8, 8)), ("test_resnet", (8, 8))]:
+        model = (
+            clone(som).set_params(encoder=encoder, image_shape=shape, random_state=0).fit(X)
+        )
+        for weights in model._weights.values():
+            if weights.size > 256:  # three levels make the file small
+                step = 1.5 * weights.std()
+                weights[...] = np.rint(weights / step).clip(-1, 1) * step + 0.0
+        models.append(model)
+    return lzma.compress(pickled(X[:6], models))
+
+
+if __name__ == "__main__":
+    for suffix, make in [(".pickle", shallow), ("_deep.pickle.xz", deep)]:
+        with (
+            Path(__file__).with_name(f"format_{FORMAT_VERSION}{suffix}").open("xb") as file
+        ):
+            file.write(make())

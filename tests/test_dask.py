@@ -1,0 +1,189 @@
+"""Dask arrays, on two worker processes; and files larger than memory."""
+
+import os
+import pickle
+import signal
+import tracemalloc
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.datasets import make_blobs
+
+from sksom import ReSTMap, metrics
+from sksom._backends.dask_rows import DaskRows
+
+SORTED = make_blobs(60_000, 6, centers=8, shuffle=False, random_state=0)[0]
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    with (
+        LocalCluster(**options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def cluster(client):
+    with dask.config.set(scheduler=client.get):
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def one_thread_elsewhere():
+    with dask.config.set(scheduler="synchronous"):
+        yield
+
+
+def lazy(X, chunks=7000):
+    return da.from_array(X, (chunks, -1))
+
+
+def error(som, X=SORTED):
+    return metrics.quantization_error(som, X)
+
+
+def test_sorted_uneven_empty_and_unknown_chunks_fit_as_well_as_in_memory(cluster):
+    X = da.from_array(SORTED, ((20_000, 0, 3, 9997, 30_000), (2, 4)))
+    unknown = X[X[:, 0] < np.inf]
+    assert np.isnan(unknown.shape[0])
+    som = ReSTMap(random_state=0).fit(unknown)
+    assert error(som) == pytest.approx(error(ReSTMap(random_state=0).fit(SORTED)), rel=0.02)
+    assert_array_equal(som.predict(unknown).compute(), som.predict(SORTED))
+    assert not hasattr(som, "labels_")
+    assert b"dask" not in pickle.dumps(som)
+
+
+def test_the_whole_array_is_never_gathered(cluster, monkeypatch):
+    received, gather = [], cluster.gather
+
+    def counting(*args, **kwargs):
+        result = gather(*args, **kwargs)
+        received.append(len(pickle.dumps(result)))
+        return result
+
+    monkeypatch.setattr(cluster, "gather", counting)
+    X = da.random.default_rng(0).normal(size=(400_000, 6), chunks=(50_000, 6))
+    ReSTMap(random_state=0).fit(X)
+    assert len(received) == 5  # one for each pass
+    assert sum(received) < 0.1 * X.nbytes
+
+
+def test_a_rare_far_cluster_in_one_chunk_shows_in_the_hit_shares(cluster):
+    X = SORTED.copy()
+    X[30_000:30_060] += 200
+    som = ReSTMap(random_state=0).fit(lazy(X))
+    far, hits = np.unique(som.predict(X[30_000:30_060])), som._cells["weights"]
+    assert hits[far].sum() == 60
+    assert_array_equal(hits, metrics.hit_counts(som, lazy(X)).ravel())
+
+
+def test_a_worker_stopped_in_mid_fit_changes_nothing(cluster, monkeypatch):
+    X = lazy(SORTED) + 0
+    expected, sums, stopped = ReSTMap(random_state=0).fit(X), DaskRows.energy_sums, []
+
+    def stop_a_worker_first(*args):
+        if not stopped:
+            stopped.append(min(cluster.run(os.getpid).values()))
+            os.kill(stopped[0], signal.SIGTERM)
+        return sums(*args)
+
+    monkeypatch.setattr(DaskRows, "energy_sums", stop_a_worker_first)
+    som = ReSTMap(random_state=0).fit(cluster.persist(X))
+    assert stopped[0] not in cluster.run(os.getpid).values()
+    assert_array_equal(som.prototypes_, expected.prototypes_)
+    assert_array_equal(som.score_samples(SORTED), expected.score_samples(SORTED))
+
+
+@pytest.mark.parametrize(
+    "method", ["predict", "transform", "energy", "score_samples", "impute"]
+)
+def test_answers_are_lazy(method):
+    X = SORTED[::100].astype(np.float32)
+    X[::7, 2] = np.nan
+    ask = getattr(ReSTMap((3, 4)).fit(X), method)
+    with dask.config.set(scheduler=lambda *args, **kwargs: pytest.fail("computed")):
+        answer = ask(lazy(X, (250, 0, 350)))
+    assert (answer.shape, answer.dtype) == (ask(X).shape, ask(X).dtype)
+    assert_allclose(answer.compute(), ask(X), rtol=1e-4)
+
+
+def test_the_final_statistics_cover_every_row():
+    som = ReSTMap((4, 4), output="log_activities", random_state=0).fit(lazy(SORTED))
+    assert_allclose(som.transform(SORTED).mean(axis=0), np.log(0.1))
+    units = som.predict(SORTED)
+    for unit in np.unique(units)[:3]:
+        members, cells = SORTED[units == unit], som._cells
+        assert_allclose(cells["means"][unit], members.mean(axis=0))
+        scatter = (
+            cells["directions"][unit].T
+            * cells["spectrum"][unit]
+            @ cells["directions"][unit]
+        )
+        assert_allclose(scatter / len(members), np.cov(members.T, ddof=0), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"solver": "sgd"}, {"solver": "adam"}, {"metric": "cosine"}, {"grid_shape": "auto"}],
+    ids=str,
+)
+def test_other_settings_fit_as_well_as_in_memory(options):
+    ours, theirs = (
+        ReSTMap(random_state=0, **options).fit(X) for X in (lazy(SORTED), SORTED)
+    )
+    assert error(ours) < 1.03 * error(theirs)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, da.from_array])
+def test_weights(wrap):
+    weights = 2.0 * (np.arange(len(SORTED)) < 15_000)
+    som = ReSTMap((4, 4), random_state=0).fit(lazy(SORTED), sample_weight=wrap(weights))
+    assert som._cells["weights"].sum() == 30_000
+    alone = ReSTMap((4, 4), random_state=0).fit(SORTED[:15_000])
+    assert error(som, SORTED[:15_000]) < 1.02 * error(alone, SORTED[:15_000])
+
+
+def test_gaps_in_one_chunk_sparse_chunks_and_frames():
+    X = SORTED[::10].copy()
+    X[:1000, 1] = np.nan
+    reference = error(ReSTMap((4, 4), random_state=0).fit(X), X)
+    frame = pytest.importorskip("dask.dataframe").from_pandas(
+        pd.DataFrame(X), npartitions=3
+    )
+    for rows in [lazy(X, 1000), lazy(X, 1000).map_blocks(sparse.csr_array), frame]:
+        som = ReSTMap((4, 4), random_state=0).fit(rows)
+        assert error(som, rows) < 1.03 * reference
+
+
+def test_faults_in_a_chunk_are_named():
+    X = SORTED[:100].copy()
+    X[90, 0] = np.inf
+    with pytest.raises(ValueError, match="infinity"):
+        ReSTMap().fit(lazy(X, 30))
+    with pytest.raises(ValueError, match="nothing to learn"):
+        ReSTMap().fit(lazy(X[:0], 30))
+    with pytest.raises(ValueError, match="Dask array to fit"):
+        ReSTMap().partial_fit(lazy(X, 30))
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "f2", "f4"])
+def test_a_read_only_file_is_read_a_block_at_a_time(tmp_path, rng, dtype):
+    some = rng.integers(100, size=(1000, 64)).astype(dtype)
+    np.save(tmp_path / "rows.npy", np.tile(some, (600, 1)))
+    X = np.load(tmp_path / "rows.npy", mmap_mode="r")
+    som = ReSTMap((6, 6), n_jobs=1, random_state=0).fit(some)
+    tracemalloc.start()
+    units = som.fit(X).predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.size * som.prototypes_.itemsize / 3
+    assert_array_equal(units[-1000:], som.predict(some.astype(som.prototypes_.dtype)))

@@ -1,0 +1,120 @@
+"""Interruptions, rejected batches, concurrent use, and scikit-learn's callbacks."""
+
+import _thread
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.datasets import load_iris
+from sklearn.exceptions import NotFittedError
+
+import sksom
+from sksom import ReSTMap, SOMClassifier, SOMClusterer, SOMOutlierDetector
+from sksom._backends import kernels
+
+X, y = load_iris(return_X_y=True)
+ESTIMATORS = [ReSTMap, SOMOutlierDetector, SOMClusterer, SOMClassifier]
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_ctrl_c_drops_the_waiting_work_and_leaves_no_model(estimator, monkeypatch, rng):
+    rows, find, calls = rng.normal(size=(300_000, 8)), kernels.find_nearest, []
+
+    def interrupt_the_last_pass(span, *args):
+        if span.X.base is not None and len(span.X) < len(rows):  # not a drawn batch
+            calls.append(len(span.X))
+            if len(calls) == 1:
+                _thread.interrupt_main()
+        find(span, *args)
+
+    som = ReSTMap((20, 20), max_iter=2, n_jobs=2)
+    model = som if estimator is ReSTMap else estimator(som)
+    monkeypatch.setattr(kernels, "find_nearest", interrupt_the_last_pass)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(rows, np.arange(len(rows)) % 2)
+    assert sum(calls) < len(rows) / 2
+    with pytest.raises(NotFittedError):
+        model.predict(rows)
+
+
+@pytest.mark.parametrize("estimator", [ReSTMap, SOMOutlierDetector])
+@pytest.mark.parametrize("batch", [X[:, :3], X * np.inf, X.astype(str), X[:0]])
+def test_a_rejected_batch_leaves_the_model_as_it_was(estimator, batch):
+    model = estimator(random_state=0).partial_fit(X)
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match=r"features|infinity|strings|0 sample"):
+        model.partial_fit(batch)
+    assert pickle.dumps(model) == before
+
+
+def test_a_detector_interrupted_after_its_map_has_learned(monkeypatch):
+    detector = SOMOutlierDetector(random_state=0).partial_fit(X)
+    before = detector.decision_function(X)
+    monkeypatch.setattr("sksom._outlier.alarm_threshold", lambda *_: _thread.exit())
+    with pytest.raises(SystemExit):
+        detector.partial_fit(X + 0.3)
+    assert_array_equal(detector.decision_function(X), before)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_several_threads_predict_with_one_model(estimator, digits):
+    model = estimator(random_state=0).fit(digits[:300], np.arange(300) % 3)
+    batches = [
+        digits[at::12] * np.where(np.arange(64) == 2 * at + 50, np.nan, 1)
+        for at in range(12)
+    ]
+    with ThreadPoolExecutor(4) as pool:
+        for batch, answer in zip(batches, pool.map(model.predict, batches), strict=True):
+            assert_array_equal(answer, model.predict(batch))
+
+
+class Recorder:
+    max_propagation_depth = None
+
+    def __init__(self, stop_after=None):
+        self.events, self.stop_after = [], stop_after
+
+    def setup(self, estimator, context):
+        self.events.append("setup")
+
+    def teardown(self, estimator, context):
+        self.events.append("teardown")
+
+    def on_fit_task_begin(self, estimator, context):
+        pass
+
+    def on_fit_task_end(self, estimator, context):
+        self.events.append(context.task_name)
+        return self.events.count("step") == self.stop_after
+
+
+@pytest.fixture
+def callback():
+    return pytest.importorskip("sklearn.callback")
+
+
+@pytest.mark.parametrize("name", [*[e.__name__ for e in ESTIMATORS], "SOCOMClusterer"])
+def test_a_callback_follows_the_steps_and_can_stop_them(callback, name):
+    recorder = Recorder(stop_after=7)
+    model = getattr(sksom, name)().set_callbacks(recorder).fit(X, y)
+    assert recorder.events == [
+        "setup",
+        *["step"] * 7,
+        *["fit"] * (1 + ("SOM" in name)),
+        "teardown",
+    ]
+    assert getattr(model, "estimator_", model).n_iter_ == 7
+    assert len(model.predict(X)) == len(X)
+
+
+def test_a_scoring_monitor_sees_the_map_improve_and_does_not_change_it(callback):
+    monitor = callback.ScoringMonitor(scoring={"score": sksom.metrics.quantization_scorer})
+    plain = ReSTMap((5, 5), max_iter=8)
+    som = clone(plain).set_callbacks(monitor).fit(X, y)
+    scores = [entry["score"] for entry in monitor.get_logs().data]
+    assert len(scores) == 9
+    assert min(scores) < 1.5 * max(scores) < 0
+    assert_allclose(som.prototypes_, plain.fit(X).prototypes_)

@@ -1,0 +1,189 @@
+"""The torch back end against Numba, and its manners on a device."""
+
+import pickle
+import sys
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import make_blobs
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from sksom import ReSTMap, SOMClusterer, metrics
+from sksom._backends import torch_arrays
+from sksom._backends.engine import Engine
+from sksom._core.energy import Objective
+from sksom._tables import as_checked
+
+X = make_blobs(600, 5, centers=4, random_state=0)[0]
+GAPPY = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
+METHODS = ["predict", "transform", "energy", "score_samples", "impute"]
+CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=CUDA)])
+def on_torch(request):
+    return {"backend": "torch", "device": request.param}
+
+
+def assert_same_map(ours, theirs, rows, atol=1e-3):
+    # Numba skips the faintest pulls, which shows in units between clusters.
+    assert_allclose(ours.prototypes_, theirs.prototypes_, atol=atol)
+    for method in METHODS:
+        assert_allclose(
+            getattr(ours, method)(rows), getattr(theirs, method)(rows), atol=10 * atol
+        )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"solver": "sgd", "max_iter": 60, "self_adaptation": "always"},
+        {"solver": "adam", "max_iter": 60, "softmax_beta": 50},
+        {"topology": "hexagonal", "boundary": "periodic", "metric": "sqeuclidean"},
+        {"topology": "hexagonal", "metric": "cosine", "assign": "energy"},
+        {"batch_size": 200, "init": "sample", "output": "log_activities"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("rows", [X, X[:, :2], GAPPY], ids=["dense", "narrow", "gaps"])
+def test_one_seed_gives_the_same_map(on_torch, options, rows, rng):
+    weights = rng.integers(3, size=len(rows))
+    ours, theirs = (
+        ReSTMap((4, 5), random_state=0, **options, **place).fit(rows, sample_weight=weights)
+        for place in (on_torch, {})
+    )
+    assert_same_map(ours, theirs, rows)
+
+
+def test_a_stream_gives_the_same_map(on_torch):
+    ours, theirs = (
+        ReSTMap((4, 5), random_state=0, **on_torch),
+        ReSTMap((4, 5), random_state=0),
+    )
+    for batch in np.split(X, 6):
+        ours.partial_fit(batch), theirs.partial_fit(batch)
+    assert_same_map(ours, theirs, X)
+
+
+@pytest.mark.parametrize("apart", [0, 1e4])
+def test_single_precision_is_as_good(on_torch, digits, apart):
+    rows = (digits + apart * (np.arange(len(digits)) % 2)[:, None]).astype(np.float32)
+    ours, theirs = (ReSTMap(**place).fit(rows) for place in (on_torch, {}))
+    assert ours.prototypes_.dtype == ours.transform(rows).dtype == np.float32
+    errors = [metrics.quantization_error(som, rows) for som in (ours, theirs)]
+    assert errors[0] == pytest.approx(errors[1], rel=0.01)
+    assert ours.transform(ours.prototypes_).min(axis=1).max() < 1e-3
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.int16])
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_tensors(on_torch, backend, dtype):
+    tensor = torch.tensor(X, requires_grad=True).to(on_torch["device"], dtype)
+    rows = (tensor.float() if dtype == torch.bfloat16 else tensor).numpy(force=True)
+    som = ReSTMap((4, 5), **on_torch | {"backend": backend})
+    expected = som.fit(rows).score_samples(rows)
+    assert_allclose(som.fit(tensor).score_samples(tensor), expected, rtol=1e-3)
+    assert SOMClusterer(som, 4).fit(tensor).labels_.max() == 3
+
+
+def test_a_device_without_float64_keeps_an_offset(monkeypatch):
+    def single(self, dtype, device):
+        original(self, np.float32, device)
+
+    original = torch_arrays.TorchArrays.__init__
+    monkeypatch.setattr(torch_arrays.TorchArrays, "__init__", single)
+    som, reference = ReSTMap((4, 5), backend="torch").fit(X + 1e9), ReSTMap((4, 5)).fit(X)
+    assert_allclose(som.prototypes_ - 1e9, reference.prototypes_, atol=0.01)
+    scores = som.score_samples(X + 1e9)
+    expected = som.set_params(backend="numba").score_samples(X + 1e9)
+    assert np.median(abs(scores - expected)) < 1e-4
+
+
+def test_an_absent_device_is_refused_and_only_auto_falls_back(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    for device in ["cuda", "cuda:1", "mps"]:
+        with pytest.raises(ValueError, match="is absent"):
+            ReSTMap(device=device).fit(X)
+    with pytest.raises(ValueError, match="runs on the CPU"):
+        ReSTMap(backend="numba", device="cuda").fit(X)
+    expected = ReSTMap().fit(X).prototypes_
+    assert_array_equal(ReSTMap(device="auto").fit(X).prototypes_, expected)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert_array_equal(ReSTMap(device="auto").fit(X).prototypes_, expected)
+    for options in [{"device": "cuda"}, {"backend": "torch"}]:
+        with pytest.raises(ImportError, match="needs torch"):
+            ReSTMap(**options).fit(X)
+
+
+def test_a_map_from_a_gpu_answers_without_one_and_without_torch(on_torch, monkeypatch):
+    som = ReSTMap((4, 5), **on_torch).fit(X)
+    stored = pickle.dumps(som.set_params(device="cuda"))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert_array_equal(pickle.loads(stored).predict(X), som.labels_)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert_array_equal(pickle.loads(stored).predict(X), som.labels_)
+
+
+def test_many_results_come_back_in_one_piece(monkeypatch):
+    arrays = torch_arrays.TorchArrays(np.float32, torch.device("meta"))
+    parts = [torch.arange(3.0), torch.arange(6).view(2, 3).T, torch.tensor(0.5).double()]
+    for fetched, part in zip(arrays.fetch(*parts), parts, strict=True):
+        assert_array_equal(fetched, part.numpy(), strict=True)
+
+
+class Watcher(TorchDispatchMode):
+    """Fails on an operation that mixes devices, and notes the largest tensor."""
+
+    largest = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        tensors = [t for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)]
+        if function is not torch.ops.aten.copy_.default:
+            assert len({t.device for t in tensors if t.ndim}) <= 1, function
+        result = function(*args, **kwargs or {})
+        sizes = [t.numel() for t in tree_leaves(result) if isinstance(t, torch.Tensor)]
+        self.largest = max([self.largest, *sizes])
+        return result
+
+
+@pytest.mark.parametrize("free", [10**6, 10**4], ids=["resident", "streamed"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("rows", [X, GAPPY], ids=["dense", "gaps"])
+def test_work_stays_on_the_device_and_comes_back_once(monkeypatch, rows, metric, free):
+    """A meta tensor has no values, so any other look at one would raise."""
+    som, trips = ReSTMap((6, 6), topology="hexagonal", metric=metric).fit(X), []
+
+    def to_host(values):
+        trips.append(values.is_meta)
+        return torch.zeros(values.shape, dtype=values.dtype).numpy()
+
+    monkeypatch.setattr(torch_arrays, "to_host", to_host)
+    monkeypatch.setattr(torch_arrays, "free_bytes", lambda device: free)
+    monkeypatch.setattr("sksom._backends.engine.find_device", torch.device)
+    objective = Objective(
+        som._grid.neighborhood(1), som.selectivities_, som.activity_offsets_
+    )
+    prototypes, engine = som.prototypes_, Engine(metric, X.dtype, "meta", 1)
+    with Watcher() as watcher, engine.open(as_checked(rows, training=True)) as whole:
+        assert (whole.resident is not None) == (free > rows.nbytes)
+        batch = whole.take(np.arange(0, 600, 3), np.ones(200))
+        calls = [
+            lambda: batch.ordering_sums(prototypes, objective),
+            lambda: batch.energy_sums(prototypes, objective),
+            lambda: batch.energy_sums(prototypes, objective._replace(beta=3)),
+            lambda: batch.nearest(prototypes, 2),
+            lambda: batch.energies(prototypes, objective),
+            lambda: batch.log_density(som._answers.mixture(X.dtype)),
+            lambda: whole.survey(prototypes),
+            whole.bounds,
+        ]
+        for call in calls:
+            trips.clear()
+            call()
+            assert trips == [True]
+    assert watcher.largest < 200 * 36
