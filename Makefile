@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-oldest lint wheel-check
+.PHONY: demo test test-oldest lint docs wheel-check
 
 demo: .venv/plot.installed
 	$(BIN)/python examples/digits_map.py
@@ -27,6 +27,10 @@ lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The manual, in docs/_build. Building it runs the examples.
+docs: .venv/dev.installed
+	$(BIN)/sphinx-build --fail-on-warning --quiet docs docs/_build
 
 # Installs the wheel alone in a new environment, and fits a map away from the checkout.
 wheel-check: .venv/dev.installed

@@ -1,4 +1,9 @@
-"""Train a map of handwritten digits, print its quality and save a picture of it."""
+"""
+A map of handwritten digits
+===========================
+
+Train a map, print its quality and save a picture of it.
+"""
 
 import matplotlib.pyplot as plt
 from sklearn.datasets import load_digits

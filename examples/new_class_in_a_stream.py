@@ -1,4 +1,9 @@
-"""The energy drops when a new class enters a stream, and recovers as the map learns it."""
+"""
+A drifting stream
+=================
+
+The energy drops when a new class enters a stream, and recovers as the map learns it.
+"""
 
 import matplotlib.pyplot as plt
 import numpy as np

@@ -14,7 +14,7 @@ from sksom._callbacks import watching
 from sksom._core.grouping import spread_votes
 from sksom._core.types import Array
 from sksom._nesting import find_map
-from sksom._queries import unit_graph
+from sksom._queries import has_values, unit_graph
 from sksom._tables import indexable_rows
 from sksom._wrapper import CONSTRAINTS, MapWrapper, sized_map
 
@@ -96,7 +96,11 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
             units = som.predict(seen)
             graph = unit_graph(som, seen, units)
             votes = np.zeros((len(graph.units), len(self.classes_)))
-            np.add.at(votes, (graph.nodes[units[labeled]], codes), 1)
+            np.add.at(
+                votes, (graph.nodes[units[labeled]], codes), has_values(som, seen)[labeled]
+            )
+            if not votes.any():
+                raise ValueError("No row has both a label and a value.")
             self.unit_proba_ = spread_votes(graph, votes)[graph.nodes]
             self.unit_labels_ = self.classes_[self.unit_proba_.argmax(axis=1)]
         return self

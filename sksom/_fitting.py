@@ -58,9 +58,7 @@ def data_in_memory(
     sampler = Sampler(table.values.shape[0], table.training_weights(weights), rng)
     check_total_weight(sampler.total_weight)
     with engine.open(table, sampler.weights) as rows:
-        yield TrainingData(
-            rows, sampler, rows, sampler.n_rows, stays_sparse(table.values, False)
-        )
+        yield TrainingData(rows, sampler, rows, sampler.n_rows, stays_sparse(table.values))
 
 
 @contextmanager
@@ -147,7 +145,7 @@ class Fit:
         if not is_auto(shape):
             check_grid_shape(shape, n_features)
         bounds = self._data.whole.bounds()
-        check_bounds(bounds, self._known.get("feature_names_in_"))
+        check_bounds(bounds, self._known.get("feature_names_in_"), self._stream)
         indices, weights = sampler.draw(sample_size(sampler.n_rows))
         sample = without_gaps(rows.take(indices, weights).to_matrix(), weights, bounds)
         if is_auto(shape):

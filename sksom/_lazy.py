@@ -11,10 +11,6 @@ from sksom._core.types import Array
 from sksom._tables import as_checked, check_columns, check_table
 
 
-def is_lazy(X: Any) -> bool:
-    return hasattr(X, "__dask_graph__")
-
-
 def check_lazy(estimator: BaseEstimator, X: Any, *, reset: bool) -> Any:
     """Return X as a Dask array whose chunks hold whole rows. Nothing is computed."""
     if hasattr(X, "columns"):

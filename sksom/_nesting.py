@@ -46,11 +46,23 @@ def find_map(estimator: BaseEstimator, X: Any = None) -> tuple[ReSTMap, Any]:
     return som, X
 
 
-def find_deep_map(estimator: BaseEstimator) -> SOCOMClusterer | None:
-    """Return the deep map inside an estimator, if its map has an encoder."""
+def find_deep_map(
+    estimator: BaseEstimator, X: Any = None
+) -> tuple[SOCOMClusterer | None, Any]:
+    """Return the fitted deep map in an estimator, if any, and X as that receives it."""
     preprocessing, _ = unwrap(estimator)
     last = preprocessing[-1][-1] if preprocessing else None
-    return last if isinstance(last, SOCOMClusterer) else None
+    if not isinstance(last, SOCOMClusterer) or len(preprocessing[-1]) > 1:
+        return None, X
+    for steps in preprocessing[:-1] if X is not None else []:
+        X = steps.transform(X)
+    return last, X
+
+
+def learns_an_encoder(estimator: BaseEstimator) -> bool:
+    """Tell whether fitting the estimator trains a deep map, in any place."""
+    parts = [estimator, *estimator.get_params().values()]
+    return not is_frozen(estimator) and any(isinstance(p, SOCOMClusterer) for p in parts)
 
 
 def feature_names(estimator: BaseEstimator) -> list[str]:

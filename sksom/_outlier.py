@@ -22,12 +22,20 @@ from sksom._core.calibration import (
     remoteness,
 )
 from sksom._core.types import Array
-from sksom._nesting import feature_names, find_map, is_frozen, unwrap
+from sksom._nesting import (
+    feature_names,
+    find_deep_map,
+    find_map,
+    is_frozen,
+    learns_an_encoder,
+    unwrap,
+)
 from sksom._parameters import AUTO
 from sksom._queries import (
     comparable_density,
     comparable_energy,
     feature_shares,
+    has_values,
     squared_from_center,
     with_every_column,
 )
@@ -39,6 +47,7 @@ from sksom._wrapper import CONSTRAINTS, MapWrapper, sized_map
 _FOLDS = 10
 # Calibration holds out enough rows to expect this many false alarms among them.
 _CALIBRATION_ALARMS = 100
+_MOST_SET_ASIDE = 0.2
 
 
 def _can_stream(detector: "SOMOutlierDetector") -> bool:
@@ -193,11 +202,22 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         template = self._new_map(default, seed)
         self._criterion: str = self.criterion
         self._rows_seen: int = X.shape[0]
+        # An encoder fits its rows too closely to calibrate on them, and is slow to refit.
+        aside = np.zeros(self._rows_seen, bool)
+        if (
+            learns_an_encoder(template)
+            and is_auto(self.contamination)
+            and len(aside) >= _FOLDS
+        ):
+            share = min(self._calibration_rows / len(aside), _MOST_SET_ASIDE)
+            aside = calibration_folds(len(aside), _FOLDS, seed) < _FOLDS * share
         self.estimator_ = clone(template)
         with watch.delegating(self.estimator_):
-            getattr(self.estimator_, method)(X, None)
+            getattr(self.estimator_, method)(_pick(X, ~aside), None)
         self._record_columns(X)
-        if is_frozen(template) or self._rows_seen < 3:
+        if aside.any():
+            self._held_out = self._measure(self.estimator_, _pick(X, aside))
+        elif is_frozen(template) or learns_an_encoder(template) or self._rows_seen < 3:
             self._held_out = self._measure(self.estimator_, X)
         else:
             som, seen = find_map(self.estimator_, X)
@@ -218,8 +238,10 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         for fold in np.unique(folds)[:n_folds]:
             training = with_every_column(som, seen, tame & (folds != fold))
             other = _learned(som, method, _pick(seen, training))
-            measures.append(self._measure(other, _pick(seen, folds == fold)))
-        return np.vstack(measures)
+            held_out = _pick(seen, folds == fold)
+            measures.append(self._measure(other, held_out)[has_values(other, held_out)])
+        measured = np.vstack(measures)
+        return measured if len(measured) else self._measure(som, seen)
 
     @property
     def _calibration_rows(self) -> int:
@@ -230,7 +252,12 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         """Return two columns: the map's own score, and the squared gap to its centre."""
         som, seen = find_map(estimator, X)
         score = comparable_energy if self._criterion == "energy" else comparable_density
-        return np.column_stack([score(som, seen), squared_from_center(som, seen)])
+        deep, given = find_deep_map(estimator, X)
+        if deep is not None and deep.kind_ == "table":  # its features are all equally long
+            squared = deep._samples(given).squared_from_center()
+        else:
+            squared = squared_from_center(som, seen)
+        return np.column_stack([score(som, seen), squared])
 
     def _scores(self, measures: Array) -> Array:
         scores, squared = measures.T

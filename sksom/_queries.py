@@ -24,7 +24,10 @@ _BLOCK_SIZE = 2**23
 
 
 def nearest_units(som: ReSTMap, X: ArrayLike, count: int) -> tuple[Array, Array]:
-    """Return up to ``count`` of each row's nearest units, and their distances."""
+    """Return up to ``count`` of each row's nearest units, and their distances.
+
+    A row without any value is nowhere, and its distances are NaN.
+    """
     count = min(count, som._grid.n_units)
     found = np.asarray(som._ask(partial(_nearest, count=count), X))
     units, distances = found[:, :count].astype(np.intp), found[:, count:]
@@ -55,6 +58,7 @@ def row_distances(som: ReSTMap, X: ArrayLike, origins: Array) -> Iterator[Array]
 def log_activities(som: ReSTMap, X: ArrayLike, unit: int) -> Array:
     """Return one unit's log-activity for each row."""
     distances = _nearest(som._answers, som._table(X), 1, among=[unit])[:, 1]
+    distances = distances[~np.isnan(distances)]
     return som.activity_offsets_[unit] - som.selectivities_[unit] * distances
 
 
@@ -88,15 +92,31 @@ def feature_shares(som: ReSTMap, X: ArrayLike) -> tuple[Array, Array]:
     answers = som._answers
     with answers.open(som._table(X)) as rows:
         units = rows.nearest(answers.prototypes(rows.dtype), 1)[0][:, 0]
-        return answers.mixture(rows.dtype).feature_shares(rows.to_numpy(), units), units
+        mixture, shares = (
+            answers.mixture(rows.dtype),
+            np.empty((len(units), som.n_features_in_)),
+        )
+        size = max(_BLOCK_SIZE // 8 // som.n_features_in_, 1)
+        for at in np.split(np.arange(len(units)), range(size, len(units), size)):
+            values = rows.take(at, np.ones(len(at))).to_numpy()
+            shares[at] = mixture.feature_shares(values, units[at])
+    return shares, units
+
+
+def has_values(som: ReSTMap, X: ArrayLike) -> Array:
+    """Tell which rows have any value. Training ignores the others."""
+    table = som._table(X)
+    return np.ones(table.values.shape[0], bool) if table.empty is None else ~table.empty
 
 
 def unit_graph(som: ReSTMap, X: ArrayLike, labels: Array) -> UnitGraph:
     """Return how the rows, which fall on the units ``labels``, connect those units."""
-    units, hits = np.unique(labels, return_counts=True)
+    counted = has_values(som, X)
+    units, hits = np.unique(labels[counted], return_counts=True)
     count = min(1 + len(LINK_WEIGHTS), len(units))
     # Rows with many gaps lie near units all over the map, and would link those.
-    ranked, gaps = np.hsplit(_nearest(som._answers, _completed(som, X), count, units), 2)
+    found = _nearest(som._answers, _completed(som, X), count, units)
+    ranked, gaps = np.hsplit(found[counted], 2)
     prototypes = Table(som.prototypes_, som.prototypes_.dtype)
     nodes = _nearest(som._answers, prototypes, 1, units)[:, 0].astype(np.intp)
     nodes[units] = np.arange(len(units))
@@ -137,7 +157,10 @@ def with_every_column(som: ReSTMap, X: ArrayLike, chosen: Array) -> Array:
 def _nearest(answers: Answers, table: Table, count: int, among: Any = slice(None)) -> Array:
     """Return positions ``among`` the units, and then distances, in one array for Dask."""
     with answers.open(table) as rows:
-        return np.hstack(rows.nearest(answers.prototypes(rows.dtype)[among], count))
+        found = np.hstack(rows.nearest(answers.prototypes(rows.dtype)[among], count))
+    if (empty := table.empty) is not None:
+        found[empty, count:] = np.nan
+    return found
 
 
 def _completed(som: ReSTMap, X: ArrayLike) -> Table:

@@ -20,9 +20,9 @@ from sksom._core.grid import Grid
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._fitting import Fit, TrainingData, data_in_dask, data_in_memory
-from sksom._lazy import check_lazy, is_lazy, map_rows
+from sksom._lazy import check_lazy, map_rows
 from sksom._parameters import CONSTRAINTS
-from sksom._tables import check_table, like_frame
+from sksom._tables import check_table, is_lazy, like_frame
 from sksom._validation import check_weights, working_dtype
 
 

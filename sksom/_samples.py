@@ -12,6 +12,7 @@ from sksom._validation import working_dtype
 
 _SURVEYED_VALUES = 2**23
 _SURVEYED_SAMPLES = 2048
+_SURVEYED_SIDE = 64
 _MOST_USUAL_CHANNELS = 4
 # Pixels are rounded to this many levels, a multiple of 255. Training would otherwise
 # magnify the last bit in which 0-1 floats differ from the bytes they came from.
@@ -59,7 +60,10 @@ class Samples:
 
     def batch(self, indices: Array | slice) -> Array:
         """Return images from 0 to 1 with channels first, or centred rows of a table."""
-        values = (self.raw(indices) - self.form.offset) / self.form.scale
+        return self.scaled(self.raw(indices))
+
+    def scaled(self, raw: Array) -> Array:
+        values = (raw - self.form.offset) / self.form.scale
         if self.form.is_image:
             values = np.floor(values * _LEVELS + 0.501) / _LEVELS
         return np.clip(values, -_FARTHEST, _FARTHEST)
@@ -70,12 +74,17 @@ class Samples:
             return values.reshape(-1, *self.form.shape).transpose(0, 3, 1, 2)
         return values.reshape(-1, *self.form.standard_shape)
 
+    def squared_from_center(self) -> Array:
+        """Return how far the rows of a table lie from the training rows' median."""
+        starts = range(0, len(self), _SURVEYED_SAMPLES)
+        parts = (self.batch(slice(at, at + _SURVEYED_SAMPLES)) for at in starts)
+        return np.concatenate([np.sum(part**2, axis=1) for part in parts])
+
     def surveyed(self) -> Array:
         """Return the indices of a few samples from all over the data."""
         count = np.clip(_SURVEYED_VALUES // self.X[0].size, 32, _SURVEYED_SAMPLES)
-        return np.sort(
-            np.random.default_rng(0).choice(len(self), min(count, len(self)), False)
-        )
+        rng = np.random.default_rng(0)
+        return np.sort(rng.choice(len(self), min(count, len(self)), replace=False))
 
 
 def training_samples(X: Array, image_shape: Any, channels: str) -> Samples:
@@ -85,16 +94,16 @@ def training_samples(X: Array, image_shape: Any, channels: str) -> Samples:
     shape = _sample_shape(X, image_shape)
     channels_last = len(shape) == 3 and _has_channels_last(shape, channels)
     form = Form(shape, channels_last, np.zeros(1), 1.0)
-    unscaled = Samples(X, form)
-    some = unscaled.raw(unscaled.surveyed()).astype(np.float64)
-    some = some.reshape(len(some), -1)
+    some = Samples(X, form).surveyed()
     if form.is_image:
         # A hot pixel, or a few images on another scale, must not darken all others.
-        offset = np.quantile(some.min(axis=1), [0.02], method="lower")
-        scale = np.quantile(some.max(axis=1), 0.98, method="higher") - offset[0]
+        lows, highs = np.array([(X[at].min(), X[at].max()) for at in some], np.float64).T
+        offset = np.quantile(lows, [0.02], method="lower")
+        scale = np.quantile(highs, 0.98, method="higher") - offset[0]
     else:
-        offset = np.median(some, axis=0)
-        scale = np.quantile(np.sqrt(np.mean((some - offset) ** 2, axis=1)), 0.75)
+        rows = X[some].astype(np.float64)
+        offset = np.median(rows, axis=0)
+        scale = np.quantile(np.sqrt(np.mean((rows - offset) ** 2, axis=1)), 0.75)
     scale = scale or float(X.max()) - float(X.min()) or 1.0
     return Samples(X, form._replace(offset=offset, scale=float(scale)))
 
@@ -119,14 +128,29 @@ def kind_of(samples: Samples) -> str:
     """Tell tables, "figures" on a plain background and "photos" apart."""
     if not samples.form.is_image:
         return "table"
-    some = samples.batch(samples.surveyed())
-    colored = np.ptp(some, axis=1).max() > 0.1
-    if colored and max(some.shape[2:]) > _LARGEST_COLOR_FIGURE:
+    side = max(samples.form.standard_shape[1:])
+    step = -(-side // _SURVEYED_SIDE)
+    some = np.concatenate(
+        [
+            samples.scaled(samples.raw(slice(at, at + 1))[..., ::step, ::step])
+            for at in samples.surveyed()
+        ]
+    )
+    if np.ptp(some, axis=1).max() > 0.1 and side > _LARGEST_COLOR_FIGURE:
         return "photos"
-    # A plain background leaves the corners much the same in every image.
-    deviations = some.std(axis=0).mean(axis=0)
-    at_corners = np.median(deviations[np.ix_([0, -1], [0, -1])])
-    return "figures" if at_corners <= 0.5 * np.quantile(deviations, 0.95) else "photos"
+    return "figures" if _has_plain_background(some.mean(axis=1)) else "photos"
+
+
+def _has_plain_background(images: Array) -> bool:
+    """Tell whether the corners are alike in all images, and much else is like them."""
+    corners = np.ix_([0, -1], [0, -1])
+    deviations = images.std(axis=0)
+    noise = np.median(deviations[corners])
+    # A frame that never changes is no background.
+    varying = deviations >= 0.01 * deviations.max()
+    inside = images[:, varying.any(axis=1)][:, :, varying.any(axis=0)]
+    plain = abs(inside - np.median(images[:, *corners])) <= max(2 * noise, 0.05)
+    return bool(noise <= 0.5 * np.quantile(deviations, 0.95) and plain.mean() >= 0.3)
 
 
 def _sample_shape(X: Array, image_shape: Any) -> tuple[int, ...]:

@@ -26,8 +26,9 @@ from sksom._samples import Form, Samples, kind_of, later_samples, training_sampl
 from sksom._tables import check_samples
 from sksom._validation import check_grid_shape
 
-# Features have collapsed when less than this share of their greatest variance is left.
-_COLLAPSED = 0.05
+# Features have collapsed when less than this share of their greatest variance is left,
+# or when they have shrunk less but use few of the units.
+_COLLAPSED, _SHRUNK, _FEW_UNITS = 0.05, 0.5, 0.3
 # `score` blurs features by this share of their length.
 _RESOLUTION = 0.1
 
@@ -70,7 +71,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
     views : "auto", "figures", "photos" or callable, default="auto"
         The random distortions that should not change a sample's features. "auto" takes
         "figures" for shapes on a plain background. A callable turns a batch tensor into
-        one of the same shape; a torchvision transform is applied to each image.
+        another, of any image size; a torchvision transform is applied to each image.
     agreement_weight : float, default=1.0
         The weight of the guard against collapse: views of a sample, and of its nearest
         neighbours, must agree with each other and differ from the rest. 0 leaves the
@@ -298,10 +299,10 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         self._design, self._weights = learned.design, learned.weights
         self.history_, self.n_iter_ = learned.history, len(learned.history["loss"])
         features = self._embed(samples, progress_bar=recipe.progress_bar)
-        self._warn_of_collapse(features)
         self.map_ = self._final_map(recipe, learned.codebook, seed).fit(features)
         self.prototypes_ = self.map_.prototypes_
         self.unit_coordinates_ = self.map_.unit_coordinates_
+        self._warn_of_collapse(features)
         self._group_units(features, seed)
 
     def _samples(self, X: ArrayLike) -> Samples:
@@ -367,10 +368,12 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
     def _warn_of_collapse(self, features: Array) -> None:
         left = features.var(axis=0, dtype=np.float64).sum()
         greatest = self.history_["feature_variance"].max()
-        if left <= _COLLAPSED * greatest:
+        used = len(np.unique(self.map_.labels_))
+        crowded = used < _FEW_UNITS * min(len(self.prototypes_), len(features))
+        if left <= (_SHRUNK if crowded else _COLLAPSED) * greatest:
             warnings.warn(
                 f"The features have collapsed: their variance fell from {greatest:.3g} to "
-                f"{left:.3g}, so the map says little about X. Unless the samples are all "
+                f"{left:.3g}, and {used} units are in use. Unless the samples are all "
                 "alike, raise agreement_weight or max_iter, or lower learning_rate.",
                 ConvergenceWarning,
                 stacklevel=4,

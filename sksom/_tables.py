@@ -37,6 +37,7 @@ _NOT_NUMBERS = (
 def check_table(estimator: BaseEstimator, X: Any, *, reset: bool) -> Table:
     """Return X as a table of numbers, in its own type and if possible without a copy."""
     tags = get_tags(estimator).input_tags
+    _refuse_other_storage(X)
     if is_tensor(X) and X.ndim == 2 and not X.is_complex():
         check_columns(estimator, X.shape, reset=reset)
         values = X.detach()
@@ -107,6 +108,7 @@ def check_samples(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
 
 def indexable_rows(X: Any) -> Any:
     """Return X in a form whose rows can be counted and picked; data frames stay frames."""
+    _refuse_other_storage(X)
     if hasattr(X, "columns"):
         return X
     if sparse.issparse(X):
@@ -115,11 +117,26 @@ def indexable_rows(X: Any) -> Any:
     return check_array(_unmasked(on_host(X)), dtype=None, **options)
 
 
-def like_frame(values: Array, X: Any, names: Any) -> Any:
+def like_frame(values: Any, X: Any, names: Any) -> Any:
     """Return the values in a frame of X's library and with its index, if X is a frame."""
     if not hasattr(X, "columns"):
         return values
+    values = values.toarray() if sparse.issparse(values) else values
     return _get_adapter_from_container(X).create_container(values, X, list(names))
+
+
+def is_lazy(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__")
+
+
+def _refuse_other_storage(X: Any) -> None:
+    if is_lazy(X):
+        raise ValueError(
+            "This needs rows in memory, and X is a Dask collection. Fit a ReSTMap on X, "
+            "and use it here (in a FrozenEstimator) with a computed sample of X."
+        )
+    if is_tensor(X) and "sparse" in str(X.layout):
+        raise ValueError("X is a sparse tensor. Pass a SciPy sparse matrix instead.")
 
 
 def _with_numeric_columns(X: Any) -> Any:

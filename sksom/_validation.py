@@ -37,13 +37,14 @@ def check_magnitude(largest: float, dtype: np.dtype, *, training: bool) -> None:
         )
 
 
-def check_bounds(bounds: Array, names: Array | None) -> None:
+def check_bounds(bounds: Array, names: Array | None, stream: bool) -> None:
     """Refuse an empty column, and rows whose squared distances would all be 0."""
     if len(empty := np.flatnonzero(bounds[0] > bounds[1])):
         listed = ", ".join(
             map(repr, (empty if names is None else names[empty])[:10].tolist())
         )
-        raise ValueError(f"X has only missing values (NaN) in column {listed}. Drop it.")
+        way_out = "Start the stream with more rows" if stream else "Drop it"
+        raise ValueError(f"X has only missing values (NaN) in column {listed}. {way_out}.")
     widest, least = np.ptp(bounds, axis=0).max(), 1 / _MAX_MAGNITUDE[bounds.dtype]
     if 0 < widest < least:
         raise ValueError(

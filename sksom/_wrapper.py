@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils._param_validation import HasMethods
@@ -49,7 +50,8 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
         return seeded_clone(default if self.estimator is None else self.estimator, seed)
 
     def _record_columns(self, X: Any) -> None:
-        validate_data(self, X, skip_check_array=True)
+        flat = X[:1].reshape(1, -1) if len(X.shape) > 2 else X  # images count their values
+        validate_data(self, flat, skip_check_array=True)
 
     def _check_columns(self, X: Any) -> None:
         check_is_fitted(self)
@@ -59,4 +61,4 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
     def _units(self, X: Any) -> Array:
         self._check_columns(X)
         som, seen = find_map(self.estimator_, X)
-        return som.predict(seen)
+        return np.asarray(som.predict(seen))

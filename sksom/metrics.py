@@ -35,17 +35,37 @@ __all__ = [
 
 
 def quantization_error(estimator: BaseEstimator, X: ArrayLike) -> float:
-    """Return the mean distance from a row to its nearest prototype."""
-    return float(nearest_units(*find_map(estimator, X), 1)[1].mean(dtype=np.float64))
+    """Return the mean distance from a row to its nearest prototype.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import ReSTMap, metrics
+    >>> X = load_iris().data
+    >>> som = ReSTMap((3, 4)).fit(X)
+    >>> round(metrics.quantization_error(som, X), 2)
+    0.47
+    """
+    return float(np.nanmean(nearest_units(*find_map(estimator, X), 1)[1]))
 
 
 def topographic_error(estimator: BaseEstimator, X: ArrayLike) -> float:
     """Return the share of rows whose two nearest units do not touch on the grid.
 
     A square touches 8 others and a hexagon 6, also across a periodic boundary.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import ReSTMap, metrics
+    >>> X = load_iris().data
+    >>> som = ReSTMap((3, 4)).fit(X)
+    >>> round(metrics.topographic_error(som, X), 2)
+    0.0
     """
     som, seen = find_map(estimator, X)
-    units, _ = nearest_units(som, seen, 2)
+    units, distances = nearest_units(som, seen, 2)
+    units = units[~np.isnan(distances[:, 0])]
     return float(np.mean(~som._grid.touching(units[:, 0], units[:, -1])))
 
 
@@ -53,6 +73,15 @@ def u_matrix(estimator: BaseEstimator) -> Array:
     """Return each prototype's mean distance to the 4 or 6 that share a side with it.
 
     The result has the grid's shape. Ridges in it separate clusters.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import ReSTMap, metrics
+    >>> X = load_iris().data
+    >>> som = ReSTMap((3, 4)).fit(X)
+    >>> metrics.u_matrix(som).shape
+    (3, 4)
     """
     som, _ = find_map(estimator)
     first, second = som._grid.sides()
@@ -63,7 +92,17 @@ def u_matrix(estimator: BaseEstimator) -> Array:
 
 
 def hit_counts(estimator: BaseEstimator, X: ArrayLike) -> Array:
-    """Return how many rows fall on each unit, in the grid's shape."""
+    """Return how many rows fall on each unit, in the grid's shape.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import ReSTMap, metrics
+    >>> X = load_iris().data
+    >>> som = ReSTMap((3, 4)).fit(X)
+    >>> int(metrics.hit_counts(som, X).sum())
+    150
+    """
     som, seen = find_map(estimator, X)
     hits = np.bincount(np.asarray(som.predict(seen)), minlength=som._grid.n_units)
     return hits.reshape(som.grid_shape_)
@@ -99,6 +138,15 @@ def trustworthiness(
         Less than half of n_samples.
     max_samples : int, default=2000
         With more rows, a fixed random choice of this many is compared with all rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import ReSTMap, metrics
+    >>> X = load_iris().data
+    >>> som = ReSTMap((3, 4)).fit(X)
+    >>> round(metrics.trustworthiness(som, X), 2)
+    0.92
     """
     return _rank_agreement(estimator, X, n_neighbors, max_samples, from_map=True)
 
@@ -109,36 +157,105 @@ def neighborhood_preservation(
     """Return how far rows that are near in the data stay near on the map; 1 is best.
 
     Also called continuity: `trustworthiness`, with the map and the data swapped.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import ReSTMap, metrics
+    >>> X = load_iris().data
+    >>> som = ReSTMap((3, 4)).fit(X)
+    >>> round(metrics.neighborhood_preservation(som, X), 2)
+    0.92
     """
     return _rank_agreement(estimator, X, n_neighbors, max_samples, from_map=False)
 
 
 def quantization_scorer(estimator: BaseEstimator, X: ArrayLike, y: object = None) -> float:
-    """Return minus `quantization_error`, for ``scoring=``. It favours the largest map."""
+    """Return minus `quantization_error`, for ``scoring=``. It favours the largest map.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.model_selection import cross_val_score
+    >>> from sksom import ReSTMap
+    >>> from sksom.metrics import quantization_scorer
+    >>> X, y = load_iris(return_X_y=True)
+    >>> scorer = quantization_scorer
+    >>> cross_val_score(ReSTMap((3, 4)), X, y, scoring=scorer).shape
+    (5,)
+    """
     return -quantization_error(estimator, X)
 
 
 def topographic_scorer(estimator: BaseEstimator, X: ArrayLike, y: object = None) -> float:
-    """Return minus `topographic_error`, for ``scoring=``."""
+    """Return minus `topographic_error`, for ``scoring=``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.model_selection import cross_val_score
+    >>> from sksom import ReSTMap
+    >>> from sksom.metrics import topographic_scorer
+    >>> X, y = load_iris(return_X_y=True)
+    >>> scorer = topographic_scorer
+    >>> cross_val_score(ReSTMap((3, 4)), X, y, scoring=scorer).shape
+    (5,)
+    """
     return -topographic_error(estimator, X)
 
 
 def trustworthiness_scorer(
     estimator: BaseEstimator, X: ArrayLike, y: object = None
 ) -> float:
-    """Return `trustworthiness`, for ``scoring=``."""
+    """Return `trustworthiness`, for ``scoring=``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.model_selection import cross_val_score
+    >>> from sksom import ReSTMap
+    >>> from sksom.metrics import trustworthiness_scorer
+    >>> X, y = load_iris(return_X_y=True)
+    >>> scorer = trustworthiness_scorer
+    >>> cross_val_score(ReSTMap((3, 4)), X, y, scoring=scorer).shape
+    (5,)
+    """
     return trustworthiness(estimator, X)
 
 
 def neighborhood_preservation_scorer(
     estimator: BaseEstimator, X: ArrayLike, y: object = None
 ) -> float:
-    """Return `neighborhood_preservation`, for ``scoring=``."""
+    """Return `neighborhood_preservation`, for ``scoring=``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.model_selection import cross_val_score
+    >>> from sksom import ReSTMap
+    >>> from sksom.metrics import neighborhood_preservation_scorer
+    >>> X, y = load_iris(return_X_y=True)
+    >>> scorer = neighborhood_preservation_scorer
+    >>> cross_val_score(ReSTMap((3, 4)), X, y, scoring=scorer).shape
+    (5,)
+    """
     return neighborhood_preservation(estimator, X)
 
 
 def purity_scorer(estimator: BaseEstimator, X: ArrayLike, y: ArrayLike) -> float:
-    """Return the `purity_score` of the estimator's predictions, for ``scoring=``."""
+    """Return the `purity_score` of the estimator's predictions, for ``scoring=``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.model_selection import cross_val_score
+    >>> from sksom import ReSTMap
+    >>> from sksom.metrics import purity_scorer
+    >>> X, y = load_iris(return_X_y=True)
+    >>> scorer = purity_scorer
+    >>> cross_val_score(ReSTMap((3, 4)), X, y, scoring=scorer).shape
+    (5,)
+    """
     return purity_score(y, estimator.predict(X))
 
 
@@ -148,7 +265,7 @@ def _rank_agreement(
     check_scalar(k, "n_neighbors", Integral, min_val=1)
     check_scalar(max_samples, "max_samples", Integral, min_val=1)
     som, seen = find_map(estimator, X)
-    units, grid = som.predict(seen), som._grid
+    units, grid = np.asarray(som.predict(seen)), som._grid
     n_rows = len(units)
     if 2 * k >= n_rows:
         raise ValueError(f"n_neighbors={k} must be less than half of the {n_rows} rows.")

@@ -1,4 +1,5 @@
 import os
+import sys
 
 # Without it, scikit-learn skips one of its estimator checks. SciPy reads it on import.
 os.environ["SCIPY_ARRAY_API"] = "1"
@@ -19,3 +20,10 @@ def digits():
     X = load_digits().data
     X.flags.writeable = False
     return X
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import make_blobs
 
-from sksom import ReSTMap, metrics
+from sksom import ReSTMap, SOMClusterer, metrics
 from sksom._backends.dask_rows import DaskRows
 
 SORTED = make_blobs(60_000, 6, centers=8, shuffle=False, random_state=0)[0]
@@ -171,6 +171,8 @@ def test_faults_in_a_chunk_are_named():
         ReSTMap().fit(lazy(X, 30))
     with pytest.raises(ValueError, match="nothing to learn"):
         ReSTMap().fit(lazy(X[:0], 30))
+    with pytest.raises(ValueError, match="needs rows in memory"):
+        SOMClusterer().fit(lazy(X, 30))
     with pytest.raises(ValueError, match="Dask array to fit"):
         ReSTMap().partial_fit(lazy(X, 30))
 

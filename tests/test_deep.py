@@ -8,6 +8,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from torch import nn
+from torchvision.transforms import v2
 
 from sksom._backends.smoothing import Smoother
 from sksom._backends.torch_arrays import TorchArrays
@@ -84,3 +85,9 @@ def test_views_and_losses_stay_on_their_device(name):
     )
     codebook = features.new_zeros(9, features.shape[1])
     assert (map_loss(features, codebook, smoother) + agreement_loss(features, 1)).is_meta
+
+
+def test_torchvision_transforms_distort_each_image_in_its_own_way():
+    images = torch.eye(9).expand(6, 1, 9, 9)
+    views = make_view(nn.Sequential(v2.RandomAffine(90, (0.3, 0.3))), 0)(images)
+    assert len(views.unique(dim=0)) > 1

@@ -116,5 +116,5 @@ def test_a_scoring_monitor_sees_the_map_improve_and_does_not_change_it(callback)
     som = clone(plain).set_callbacks(monitor).fit(X, y)
     scores = [entry["score"] for entry in monitor.get_logs().data]
     assert len(scores) == 9
-    assert min(scores) < 1.5 * max(scores) < 0
+    assert scores[1] < scores[4] < scores[-1] < 0
     assert_allclose(som.prototypes_, plain.fit(X).prototypes_)

@@ -150,3 +150,12 @@ def test_masked_values_are_gaps():
     assert_array_equal(
         ReSTMap((3, 3)).fit(masked).impute(masked), ReSTMap((3, 3)).fit(X).impute(X)
     )
+
+
+@pytest.mark.filterwarnings("ignore:.*have no value at all")
+def test_rows_without_values_neither_vote_nor_flatter_the_errors():
+    X, y = np.vstack([IRIS, np.full((100, 4), np.nan)]), np.r_[SPECIES, [7] * 100]
+    classifier = SOMClassifier(ReSTMap((3, 3))).fit(X, y)
+    assert 7 not in classifier.predict(IRIS)
+    for measure in [metrics.quantization_error, metrics.topographic_error]:
+        assert measure(classifier, X) == pytest.approx(measure(classifier, IRIS))

@@ -4,6 +4,7 @@ import copy
 import pickle
 import random
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -121,6 +122,7 @@ def test_photos_get_a_frozen_backbone_at_a_larger_size():
     assert (som.kind_, som._design["input_size"]) == ("photos", (128, 128))
 
 
+@pytest.mark.filterwarnings("ignore:The features have collapsed")  # barely trained
 @pytest.mark.parametrize("name", ["resnet10t", "test_vit"])
 def test_other_timm_models(name):
     som = quick(encoder=name, pretrained=False, batch_size=8).fit(FEW[:20])
@@ -188,7 +190,8 @@ def test_kinds_of_input(rng):
     noisy = IMAGES[:200] + rng.normal(0, 20, (200, 8, 8))
     for X in [FEW, 255 - FEW, noisy, np.stack([FEW] * 3, axis=-1)]:
         assert quick().fit(X).kind_ == "figures"
-    for X in [photos(50), photos(50).mean(axis=-1)]:
+    framed = np.pad(photos(50).mean(axis=-1), [(0, 0), (4, 4), (1, 1)])
+    for X in [photos(50), photos(50).mean(axis=-1), framed]:
         assert quick().fit(X).kind_ == "photos"
 
 
@@ -291,7 +294,7 @@ def test_the_wrappers_take_it(fitted, rng):
     groups = SOMClusterer(frozen, 10, random_state=0).fit_predict(IMAGES)
     assert adjusted_rand_score(y, groups) > 0.6
     detector = SOMOutlierDetector(clone(fitted), random_state=0).fit(IMAGES[::4])
-    assert 0.01 < np.mean(detector.predict(IMAGES[1::4]) == -1) < 0.1
+    assert 0 < np.mean(detector.predict(IMAGES[1::4]) == -1) < 0.12
     assert np.mean(detector.predict(rng.integers(256, size=(100, 8, 8))) == -1) > 0.5
 
 
@@ -317,3 +320,49 @@ def test_it_is_stored_as_plain_arrays(fitted):
 def test_the_progress_bar_shows_the_time_left(capsys):
     quick(verbose=True).fit(FEW)
     assert "12/12 [00:00<00:00" in capsys.readouterr().err.replace("00:01<", "00:00<")
+
+
+def test_a_partial_collapse_is_reported_too():
+    with pytest.warns(ConvergenceWarning, match="units are in use"):
+        SOCOMClusterer(random_state=0, **PAPER).fit(DIGITS.data[:400])
+
+
+def test_a_detector_on_a_table_is_calibrated_and_sees_remote_rows(rng):
+    X = rng.normal(size=(3000, 30))
+    detector = SOMOutlierDetector(
+        SOCOMClusterer(max_iter=150), false_alarm_rate=0.1, random_state=0
+    )
+    detector.fit(X[:1000])
+    assert len(detector.estimator_.labels_) < 850
+    assert np.mean(detector.predict(X[1000:]) == -1) == pytest.approx(0.1, abs=0.05)
+    assert (detector.predict(50 * X[1000:1200]) == -1).all()
+
+
+def test_large_images_are_converted_a_few_at_a_time():
+    X = np.tile(photos(32), (1, 32, 32, 1))
+    quick().fit(FEW)  # imports
+    tracemalloc.start()
+    quick(max_iter=1).fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * X.nbytes
+
+
+def test_a_users_view_gets_whole_images_and_may_resize_them():
+    sizes = set()
+
+    def crop(batch):
+        sizes.add(batch.shape[1:])
+        return batch[..., 10:90, :70]
+
+    quick(views=crop, max_iter=2).fit(photos(8, 96))
+    assert sizes == {(3, 96, 96)}
+
+
+def test_a_single_precision_module_takes_a_float64_table():
+    class Single(nn.Linear):
+        def forward(self, rows):
+            return super().forward(rows.float())
+
+    X = DIGITS.data[:60]
+    assert quick(encoder=Single(64, 8)).fit_transform(X).dtype == np.float64

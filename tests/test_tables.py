@@ -67,16 +67,20 @@ def test_duplicate_entries_add_up_and_stay_as_they_were():
     assert_allclose(som.transform(X), som.transform(X.toarray()))
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("n_features", [40, 1200])
-def test_gaps_in_a_sparse_matrix(n_features):
+def test_gaps_in_a_sparse_matrix(n_features, metric):
     X = topics(100, n_features, 8)[0]
     X.data[::9] = np.nan
-    ours, theirs = (ReSTMap((2, 2)).fit(M).impute(M) for M in (X, X.toarray()))
-    assert_allclose(ours.toarray(), theirs)
+    ours, theirs = (ReSTMap((2, 2), metric=metric).fit(M) for M in (X, X.toarray()))
+    assert_allclose(ours.transform(X), theirs.transform(X.toarray()), atol=1e-7)
+    assert_allclose(ours.impute(X).toarray(), theirs.impute(X.toarray()), atol=1e-7)
 
 
-def test_memory_follows_the_non_zeros():
+@pytest.mark.parametrize("first_value", [1, np.nan])
+def test_memory_follows_the_non_zeros(first_value):
     X, topic = topics(5000, 40_000, 30)
+    X.data[0] = first_value
     tracemalloc.start()
     som = ReSTMap((2, 3), metric="cosine", random_state=0).fit(X)
     scores = som.score_samples(X)

@@ -101,6 +101,17 @@ def test_a_device_without_float64_keeps_an_offset(monkeypatch):
     scores = som.score_samples(X + 1e9)
     expected = som.set_params(backend="numba").score_samples(X + 1e9)
     assert np.median(abs(scores - expected)) < 1e-4
+    far_apart = X + 1e4 * (np.arange(len(X)) % 2)[:, None]
+    som.fit(far_apart)
+    assert_array_equal(som.set_params(backend="torch").predict(far_apart), som.labels_)
+
+
+def test_a_reversed_row_and_a_callers_autocast():
+    rows = X.astype(np.float32)
+    som = ReSTMap((4, 5), backend="torch").fit(rows)
+    assert som.predict(rows[::-1][:1]) == som.labels_[-1]
+    with torch.autocast("cpu"):
+        assert_array_equal(som.predict(rows), som.labels_)
 
 
 def test_an_absent_device_is_refused_and_only_auto_falls_back(monkeypatch):

@@ -21,6 +21,7 @@ from sksom._backends.blocks import (
     GappyBlock,
     GappyCosineBlock,
     SparseBlock,
+    SparseCosineBlock,
 )
 from sksom._backends.devices import on_host
 from sksom._backends.stored_rows import StoredRows, center_of, stays_sparse
@@ -47,24 +48,31 @@ class ArrayRows(StoredRows):
     stand_in: Array | None = field(default=None, kw_only=True)
 
     def bounds(self) -> Array:
-        if stays_sparse(self.X, self.gaps):
-            rows = self.to_matrix()[self._weights_of(slice(0, self.n_rows)) > 0]
-            return np.vstack([rows.min(axis=0).toarray(), rows.max(axis=0).toarray()])
+        low, high = self._sparse_bounds() if stays_sparse(self.X) else self._dense_bounds()
+        if self.gaps and self.metric == "cosine":  # a row is shorter once it is complete
+            return np.where(low <= high, [low.clip(None, 0), high.clip(0)], [low, high])
+        return np.stack([low, high])
+
+    def _sparse_bounds(self) -> tuple[Array, Array]:
+        rows = self.to_matrix()[self._weights_of(slice(0, self.n_rows)) > 0]
+        has_zero = np.bincount(rows.indices, minlength=rows.shape[1]) < rows.shape[0]
+        low, high = np.where(has_zero, 0, [[np.inf], [-np.inf]]).astype(self.dtype)
+        known = ~np.isnan(rows.data)
+        np.minimum.at(low, rows.indices[known], rows.data[known])
+        np.maximum.at(high, rows.indices[known], rows.data[known])
+        return low, high
+
+    def _dense_bounds(self) -> tuple[Array, Array]:
         xp = self.xp if self.xp.dtype == self.dtype else self._host
         module, parts = xp.module, []
         for rows in self._slabs(xp.block_values // self._row_size):
-            values = self._dense(rows, xp)
-            known = (
-                ~module.isnan(values) & (xp.put(self._weights_of(rows) > 0) > 0)[:, None]
-            )
+            values, used = self._dense(rows, xp), xp.put(self._weights_of(rows) > 0) > 0
+            known = ~module.isnan(values) & used[:, None]
             low = module.amin(module.where(known, values, np.inf), axis=0)
             high = module.amax(module.where(known, values, -np.inf), axis=0)
             parts.append(module.stack([low, high]))
         (stacked,) = xp.fetch(module.stack(parts))
-        low, high = stacked[:, 0].min(axis=0), stacked[:, 1].max(axis=0)
-        if self.gaps and self.metric == "cosine":  # a row is shorter once it is complete
-            return np.where(low <= high, [low.clip(None, 0), high.clip(0)], [low, high])
-        return np.stack([low, high])
+        return stacked[:, 0].min(axis=0), stacked[:, 1].max(axis=0)
 
     def survey(self, prototypes: Array) -> Survey:
         book = self._book(prototypes)
@@ -110,7 +118,7 @@ class ArrayRows(StoredRows):
         return winners, energies.astype(np.float64) + energy.common
 
     def log_density(self, mixture: Mixture) -> Array:
-        if self._sparse_products:
+        if stays_sparse(self.X):
             candidates = self.nearest(mixture.means, mixture.n_summed)[0]
             return sparse_log_density(self.to_matrix(), candidates, mixture)
         book = self._book(mixture.means)
@@ -181,6 +189,8 @@ class ArrayRows(StoredRows):
         *observed: Values,
     ) -> Sums:
         """Bring a step's sums to the host. This is the step's only round trip."""
+        if observed and stays_sparse(self.X):
+            observed = (observed[0] + masses[0][:, None],)
         toward -= (observed[0] if observed else masses[0][:, None]) * book.points
         fetched = book.xp.fetch(toward, masses, moments, energy, *observed)
         pull, (_, mass, support), moments, energy, *by_column = fetched
@@ -194,19 +204,19 @@ class ArrayRows(StoredRows):
         )
 
     def _book(self, prototypes: Array, *, widest: bool = False) -> Book:
-        centered = not self._sparse_products and not (self.gaps and self.metric == "cosine")
+        centered = not stays_sparse(self.X) and not (self.gaps and self.metric == "cosine")
         center = center_of(prototypes) if centered else np.zeros_like(prototypes[0])
-        widest = widest or (
-            self.xp.dtype == np.float32 and _too_far_apart(prototypes, center)
-        )
-        return Book(prototypes, center, self.xp.widest() if widest else self.xp)
+        xp = self.xp.widest() if widest else self.xp
+        if xp.dtype == np.float32 and _too_far_apart(prototypes, center):
+            xp = xp.widest() if xp.widest().dtype == np.float64 else self._host.widest()
+        return Book(prototypes, center, xp)
 
     def _map(
         self, task: Task, book: Book, row_size: int = 0
     ) -> Iterable[tuple[Values, ...]]:
         """Run a task on each block, with its rows' shares of the whole weight."""
         xp, total = book.xp, self._total_weight
-        stored = self._row_size if self._sparse_products else self.X.shape[1]
+        stored = self._row_size if stays_sparse(self.X) else self.X.shape[1]
         size = xp.block_values // max(len(book.points), stored, row_size)
         shares = None if self.weights is None else xp.put(self.weights / total)
         # Uploads make the host wait too, so a resident batch needs only this one.
@@ -234,8 +244,10 @@ class ArrayRows(StoredRows):
 
     def _block(self, rows: slice, book: Book) -> DenseBlock:
         xp, cosine = book.xp, self.metric == "cosine"
-        if self._sparse_products:
+        if stays_sparse(self.X):
             values = self._prepared(self._given(rows)).astype(xp.dtype, copy=False)
+            if cosine and self.gaps:
+                return SparseCosineBlock(values, book, xp.put(np.zeros(values.shape[0])))
             return SparseBlock(
                 values, book, xp.put(cosine & (abs(values).sum(axis=1) == 0))
             )
@@ -296,10 +308,6 @@ class ArrayRows(StoredRows):
         lanes = xp.module.cumsum(xp.module.ones_like(units), 0) - 1
         distances[lanes, units] = self._distances(block.squared_to(units))
         return distances
-
-    @property
-    def _sparse_products(self) -> bool:
-        return self.xp.module is np and stays_sparse(self.X, self.gaps)
 
     @property
     def _host(self) -> Arrays:

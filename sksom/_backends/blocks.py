@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from sksom._backends.arrays import Arrays, Values
 from sksom._core.types import Array
@@ -41,7 +42,7 @@ class Book:
 
     @cached_property
     def squares(self) -> Values:
-        return (self.points**2).T
+        return self.points.T**2
 
     @cached_property
     def columns(self) -> Array:
@@ -72,28 +73,6 @@ class DenseBlock:
         return self.values
 
 
-class SparseBlock(DenseBlock):
-    """CSR rows, measured from the origin so that they stay sparse."""
-
-    def __init__(self, values: Any, book: Book, lift: Values) -> None:
-        super().__init__(values, book, lift)
-        self._norms = values.multiply(values).sum(axis=1) + lift
-
-    def squared(self, *, tilted: bool = False) -> Values:
-        squared = self.values @ self.book.columns
-        squared *= -2
-        squared += self.book.norms * (self.book.tilt if tilted else 1)
-        squared += self._norms[:, None]
-        return squared
-
-    def squared_to(self, units: Values) -> Values:
-        rows = self.values.tocoo()
-        terms = rows.data.astype(np.float64) * self.book.points[units[rows.row], rows.col]
-        products = np.bincount(rows.row, terms, len(units))
-        squared = self._norms + self.book.norms[units] - 2 * products
-        return self.book.xp.put(squared.clip(0))
-
-
 class GappyBlock(DenseBlock):
     """Rows with NaN. A distance covers the observed columns, rescaled to all."""
 
@@ -101,20 +80,74 @@ class GappyBlock(DenseBlock):
         known = ~book.xp.module.isnan(values)
         super().__init__(book.xp.module.where(known, values, 0), book, lift)
         self.observed = book.xp.put(known)
+        self._norms = (self.values**2).sum(axis=1) + lift
         self._scale = values.shape[1] / self.observed.sum(axis=1).clip(1)
 
     def squared(self, *, tilted: bool = False) -> Values:
-        squared = self.observed @ self.book.squares
-        if tilted:
-            squared *= self.book.tilt
-        squared -= (2 * self.values) @ self.book.points.T
-        squared += (self.values**2).sum(axis=1)[:, None]
+        squared = self._products()
+        squared *= -2
+        squared += self._cut_norms() * (self.book.tilt if tilted else 1)
+        squared += self._norms[:, None]
         squared *= self._scale[:, None]
         return squared
 
     def squared_to(self, units: Values) -> Values:
         gaps = self.values - self.observed * self.book.points[units]
         return self._scale * (gaps**2).sum(axis=1)
+
+    def _products(self) -> Values:
+        return self.values @ self.book.points.T
+
+    def _cut_norms(self) -> Values:
+        """Return each prototype's squared length over each row's observed columns."""
+        return self.observed @ self.book.squares
+
+    def _product_with(self, units: Values) -> Values:
+        return (self.values * self.book.points[units]).sum(axis=1)
+
+    def _cut_norm_of(self, units: Values) -> Values:
+        return (self.observed * self.book.points[units] ** 2).sum(axis=1)
+
+
+class SparseBlock(GappyBlock):
+    """CSR rows, measured from the origin so that they stay sparse.
+
+    So that ``observed`` is sparse too, it is 1 less: -1 at a gap, and else 0.
+    """
+
+    def __init__(self, values: Any, book: Book, lift: Values) -> None:
+        gaps, layout = np.isnan(values.data), (values.indices, values.indptr)
+        known = sparse.csr_array((np.where(gaps, 0, values.data), *layout), values.shape)
+        DenseBlock.__init__(self, known, book, lift)
+        self.observed = sparse.csr_array(
+            (-book.xp.put(gaps), *layout), values.shape, copy=True
+        )
+        self.observed.eliminate_zeros()
+        self._norms = known.multiply(known).sum(axis=1) + lift
+        self._scale = values.shape[1] / (values.shape[1] + self.observed.sum(axis=1)).clip(
+            1
+        )
+
+    def squared_to(self, units: Values) -> Values:
+        squared = self._norms + self._cut_norm_of(units) - 2 * self._product_with(units)
+        return self.book.xp.put(self._scale * squared.clip(0))
+
+    def _products(self) -> Values:
+        return self.values @ self.book.columns
+
+    def _cut_norms(self) -> Values:
+        return self.book.norms + (super()._cut_norms() if self.observed.nnz else 0)
+
+    def _product_with(self, units: Values) -> Values:
+        return self._row_sums(self.values, units, 1)
+
+    def _cut_norm_of(self, units: Values) -> Values:
+        return self.book.norms[units] + self._row_sums(self.observed, units, 2)
+
+    def _row_sums(self, rows: Any, units: Array, power: int) -> Array:
+        entries = rows.tocoo()
+        points = self.book.points[units[entries.row], entries.col].astype(np.float64)
+        return np.bincount(entries.row, entries.data * points**power, len(units))
 
 
 class GappyCosineBlock(GappyBlock):
@@ -124,18 +157,20 @@ class GappyCosineBlock(GappyBlock):
     """
 
     def squared(self, *, tilted: bool = False) -> Values:
-        lengths = self._lengths(self.observed @ self.book.squares)
-        cosines = self.values @ self.book.points.T / lengths
+        cosines = self._products() / _lengths(self._cut_norms())
         return 2 * (self.book.tilt if tilted else 1) - 2 * cosines
 
     def squared_to(self, units: Values) -> Values:
-        cut = self.observed * self.book.points[units]
-        cosines = (self.values * cut).sum(axis=1) / self._lengths((cut**2).sum(axis=1))
-        return (2 - 2 * cosines).clip(0)
+        cosines = self._product_with(units) / _lengths(self._cut_norm_of(units))
+        return self.book.xp.put((2 - 2 * cosines).clip(0))
 
     def pulling(self, winners: Values) -> Values:
-        squared = (self.observed * self.book.points[winners] ** 2).sum(axis=1)
-        return self.values * self._lengths(squared)[:, None]
+        return self.values * self.book.xp.put(_lengths(self._cut_norm_of(winners)))[:, None]
 
-    def _lengths(self, squared: Values) -> Values:
-        return squared.clip(1e-30) ** 0.5
+
+class SparseCosineBlock(GappyCosineBlock, SparseBlock):
+    """The cosine's formulas on the sparse block's products."""
+
+
+def _lengths(squared: Values) -> Values:
+    return squared.clip(1e-30) ** 0.5

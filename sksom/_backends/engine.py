@@ -36,22 +36,21 @@ class Engine(NamedTuple):
         self, table: Table, weights: Array | None = None, stand_in: Array | None = None
     ) -> Iterator[Rows]:
         """``stand_in`` takes the place of a row without any value."""
-        X = table.values if self.device else on_host(table.values)
+        X = table.values
         with workers(self.n_jobs) as pool:
-            common = (X, self.dtype, self.metric, pool, weights, None, table.gaps)
-            if self.device:
+            common = (self.dtype, self.metric, pool, weights, None, table.gaps)
+            if self.device and not stays_sparse(X):
                 from sksom._backends.torch_arrays import TorchArrays
 
                 xp = TorchArrays(self.dtype, find_device(self.device))
-                yield ArrayRows(
-                    *common, xp=xp, resident=_resident(X, xp, self.dtype), stand_in=stand_in
-                )
-            elif table.gaps or stays_sparse(X, table.gaps):
-                yield ArrayRows(
-                    *common, xp=NumpyArrays(self.dtype, pool), stand_in=stand_in
-                )
+                resident = _resident(X, xp, self.dtype)
+                with xp.full_precision():
+                    yield ArrayRows(X, *common, xp=xp, resident=resident, stand_in=stand_in)
+            elif table.gaps or stays_sparse(X):
+                host = NumpyArrays(self.dtype, pool)
+                yield ArrayRows(on_host(X), *common, xp=host, stand_in=stand_in)
             else:
-                yield NumbaRows(*common)
+                yield NumbaRows(on_host(X), *common)
 
 
 def choose_device(backend: str, device: str, *, training: bool) -> str | None:

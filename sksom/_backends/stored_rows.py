@@ -26,8 +26,8 @@ _STRETCH_SIZE = 2**26
 _ENERGY_PROBE_ROWS = 128
 
 
-def stays_sparse(X: Any, gaps: bool) -> bool:
-    return sparse.issparse(X) and X.shape[1] > _WIDEST_DENSIFIED and not gaps
+def stays_sparse(X: Any) -> bool:
+    return sparse.issparse(X) and X.shape[1] > _WIDEST_DENSIFIED
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class StoredRows:
 
     def _prepared(self, given: Any) -> Any:
         """Return rows in the working precision, and for the cosine metric of length 1."""
-        if stays_sparse(given, self.gaps):
+        if stays_sparse(given):
             rows = given.astype(self.dtype, copy=False)
         else:
             rows = given.toarray() if sparse.issparse(given) else given
@@ -114,7 +114,7 @@ class StoredRows:
 
     @property
     def _row_size(self) -> int:
-        if stays_sparse(self.X, self.gaps):
+        if stays_sparse(self.X):
             return 2 * self.X.nnz // self.X.shape[0] + 8
         return self.X.shape[1] + 8
 

@@ -1,5 +1,6 @@
 """Arrays on a torch device."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Self
 
 import numpy as np
@@ -39,9 +40,17 @@ class TorchArrays:
     def widest(self) -> Self:
         return type(self)(np.dtype(np.float64), self.device)
 
+    def full_precision(self) -> AbstractContextManager:
+        """Switch off an autocast that the caller may be in."""
+        if not torch.amp.is_autocast_available(self.device.type):
+            return nullcontext()
+        return torch.autocast(self.device.type, enabled=False)
+
     def put(self, values: Values) -> Tensor:
         if not isinstance(values, Tensor):
-            values = torch.from_numpy(np.require(values, self.dtype, ["C", "W"]))
+            values = np.require(values, self.dtype, ["C", "W"])
+            # NumPy calls a reversed axis of length 1 contiguous, and torch does not.
+            values = torch.from_numpy(values.copy() if min(values.strides) < 0 else values)
         return values.detach().to(self.device, self._dtype)
 
     def put_indices(self, indices: Array) -> Tensor:

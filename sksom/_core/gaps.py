@@ -1,8 +1,9 @@
 """Rows with missing values under the mixture: their density, and what they lack."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 from scipy.special import gammaln, logsumexp, softmax
 
 from sksom._core.density import Mixture
@@ -23,11 +24,19 @@ def n_candidates(mixture: Mixture) -> int:
     return min(mixture.n_summed * (3 if n_features <= 16 else 1), n_units)
 
 
-def filled_from(prototypes: Array, rows: Array, metric: str) -> Array:
-    """Return the rows with a prototype's values in their gaps."""
+def filled_from(prototype: Array, rows: Any, metric: str) -> Any:
+    """Return dense or CSR rows with a prototype's values in their gaps."""
+    if not issparse(rows):
+        scale = observed_length(prototype, rows) if metric == "cosine" else 1
+        return np.where(np.isnan(rows), prototype, scale * rows)
+    entries = rows.tocoo(copy=True)
+    gaps = np.isnan(entries.data)
+    values = prototype[entries.col[gaps]]
     if metric == "cosine":
-        rows = rows * observed_length(prototypes, rows)
-    return np.where(np.isnan(rows), prototypes, rows)
+        lacking = np.bincount(entries.row[gaps], values**2, rows.shape[0])
+        entries.data *= np.sqrt((1 - lacking).clip(0))[entries.row]
+    entries.data[gaps] = values
+    return entries.tocsr()
 
 
 def observed_length(prototypes: Array, rows: Array) -> Array:

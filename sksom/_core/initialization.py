@@ -54,11 +54,18 @@ def _two_main_directions(rows: Any) -> tuple[Array, Array]:
 
 def without_gaps(sample: Any, weights: Array, bounds: Array) -> Any:
     """Fill each gap with its column's mean, or the middle of its range if it has none."""
-    if issparse(sample) or not (gaps := np.isnan(sample)).any():
+    if not (gaps := np.isnan(sample.data if issparse(sample) else sample)).any():
         return sample
-    observed = weights @ ~gaps
-    means = weights @ np.where(gaps, 0, sample) / np.where(observed > 0, observed, 1)
-    return np.where(gaps, np.where(observed > 0, means, bounds.mean(axis=0)), sample)
+    filled = sample.copy()
+    values = filled.data if issparse(sample) else filled
+    places = filled.tocoo().coords if issparse(sample) else np.indices(sample.shape)
+    rows, columns = places[0][gaps], places[1][gaps]
+    values[gaps] = 0
+    observed = weights.sum() - np.bincount(columns, weights[rows], sample.shape[1])
+    means = bounds.mean(axis=0, dtype=np.float64)
+    np.divide(weights @ filled, observed, out=means, where=observed > 1e-9 * weights.sum())
+    values[gaps] = means[columns]
+    return filled
 
 
 def automatic_size(n_rows: int) -> float:

@@ -12,7 +12,9 @@ def unit_length(vectors: Any) -> Any:
     """Return dense or CSR rows scaled to length 1. Zero rows stay zero, and gaps gaps."""
     # scikit-learn's normalize() would leave every vector shorter than 10 eps as it is.
     if sparse.issparse(vectors):
-        squared = vectors.astype(np.float64).power(2).sum(axis=1)
+        squares = vectors.astype(np.float64)
+        squares.data = np.nan_to_num(squares.data**2)
+        squared = squares.sum(axis=1)
         return sparse.diags_array(1 / _lengths(squared, vectors.dtype)) @ vectors
     squared = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)
     gappy = np.isnan(squared)

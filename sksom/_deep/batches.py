@@ -11,7 +11,6 @@ from sksom._core.types import Array
 from sksom._deep.encoders import Encoder
 from sksom._deep.feed import Feed
 from sksom._deep.pairs import directions, draw_pairs, find_neighbors
-from sksom._deep.views import View, make_view
 from sksom._recipe import Recipe
 
 # A round takes its pairs from one pool, which bounds the search for neighbours.
@@ -28,7 +27,7 @@ class Batches:
     def __init__(self, encoder: Encoder, feed: Feed, recipe: Recipe, seed: int) -> None:
         self.encoder, self.feed, self.recipe = encoder, feed, recipe
         self.rng = np.random.default_rng(seed)
-        self.view = make_view(recipe.views, seed)
+        self.viewed = feed.viewed(recipe.views, seed)
 
     def __iter__(self) -> Iterator[Tensor]:
         if not self.recipe.agreement_weight:
@@ -50,15 +49,15 @@ class Batches:
             self.encoder.start_training()
             for _ in range(_ROUND_STEPS):
                 pairs = draw_pairs(neighbors, size, _NEIGHBOR_SHARE, self.rng)
-                yield self._features(self.view(self.feed.load(pool[pairs])))
+                yield self._features(self.viewed.load(pool[pairs]))
             trained = True
 
     def _paired_from_cache(self) -> Iterator[Tensor]:
         """A frozen backbone describes a few views once, and the head learns from those."""
         size = self.recipe.batch_size
         pool = self._draw(max(_FROZEN_POOL_SAMPLES, size))
-        views = [None] + [self.view] * _FROZEN_VIEWS
-        cache = torch.stack([self._describe(pool, view) for view in views])
+        feeds = [self.feed] + [self.viewed] * _FROZEN_VIEWS
+        cache = torch.stack([self._describe(pool, feed) for feed in feeds])
         neighbors = find_neighbors(directions(cache[0]), _FROZEN_NEIGHBORS)
         self.encoder.start_training()
         while True:
@@ -73,7 +72,7 @@ class Batches:
         spaces = [self.feed.load(pool)] if self.recipe.kind == "figures" else []
         if trained:
             with torch.no_grad():
-                spaces.append(self.encoder.project(self._describe(pool, None)))
+                spaces.append(self.encoder.project(self._describe(pool, self.feed)))
         if not spaces:
             return np.arange(len(pool))[:, None]
         return find_neighbors(torch.cat([*map(directions, spaces)], dim=1), _NEIGHBORS)
@@ -87,14 +86,13 @@ class Batches:
             features = self.encoder.describe(batch)
         return self.encoder.project(features.float())
 
-    def _describe(self, pool: Array, view: View | None) -> Tensor:
+    def _describe(self, pool: Array, feed: Feed) -> Tensor:
         def describe(batch: Tensor) -> Tensor:
-            batch = view(batch) if view else batch
             with self._mixed_precision():
                 return self.encoder.describe(batch).float()
 
         self.encoder.eval()
-        return torch.cat([*self.feed.map(describe, pool)])
+        return torch.cat([*feed.map(describe, pool)])
 
     def _mixed_precision(self) -> AbstractContextManager:
         """Use bfloat16 where the hardware has it. Emulated, it is slower than float32."""

@@ -1,7 +1,8 @@
 """Samples on their way into an encoder."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sksom._core.types import Array
+from sksom._deep.views import View, make_view
 from sksom._samples import Samples
 
 # The most values in one batch, before and after resizing.
@@ -24,6 +26,12 @@ class Feed:
     input_size: tuple[int, ...] | None
     device: torch.device
     dtype: torch.dtype = torch.float32
+    view: View | None = None
+    # Users' views get images at their own size. Ours save time by coming second.
+    view_first: bool = False
+
+    def viewed(self, views: Any, seed: int) -> "Feed":
+        return replace(self, view=make_view(views, seed), view_first=callable(views))
 
     def load(self, indices: Array) -> Tensor:
         return torch.cat([self._load(part) for part in self._parts(indices)])
@@ -43,8 +51,13 @@ class Feed:
     def _load(self, indices: Array) -> Tensor:
         batch = torch.from_numpy(self.samples.batch(indices)).to(self.dtype)
         batch = batch.contiguous().to(self.device)
-        if self.input_size and batch.shape[2:].numel() > np.prod(self.input_size):
-            return functional.interpolate(
-                batch, self.input_size, mode="bilinear", antialias=True
-            )
-        return batch
+        if self.view and self.view_first:
+            return self._shrunk(self.view(batch))
+        return self.view(self._shrunk(batch)) if self.view else self._shrunk(batch)
+
+    def _shrunk(self, batch: Tensor) -> Tensor:
+        if not self.input_size or batch.shape[2:].numel() <= np.prod(self.input_size):
+            return batch
+        return functional.interpolate(
+            batch, self.input_size, mode="bilinear", antialias=True
+        )

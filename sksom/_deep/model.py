@@ -12,7 +12,6 @@ from sksom._core.types import Array
 from sksom._deep.encoders import Design, build_encoder, fixed_input_size
 from sksom._deep.feed import Feed
 from sksom._deep.training import train
-from sksom._deep.views import make_view
 from sksom._recipe import Recipe
 from sksom._samples import Samples
 
@@ -60,21 +59,23 @@ def embed(
 ) -> Array:
     """Return the features of the samples, or of one fixed view of each."""
     place = device_for_answers(device)
-    dtype = torch.float64 if samples.dtype == np.float64 else torch.float32
+    if design["backbone"] is None and isinstance(module, str):
+        raise ValueError(
+            "The map was fitted with a module as encoder. Put it back, or refit."
+        )
+    # A user's module may be written for float32 alone.
+    double = samples.dtype == np.float64 and design["backbone"] == "mlp"
+    dtype = torch.float64 if double else torch.float32
     if place.type == "mps" and dtype == torch.float64:
         place = torch.device("cpu")
     encoder = build_encoder(Design(**design), module)
     encoder.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
     encoder.eval().move_to(place, dtype)
-    view = None if views is None else make_view(views, seed=0)
-
-    def network(batch: torch.Tensor) -> torch.Tensor:
-        return encoder(view(batch) if view else batch)
-
     features = np.empty((len(samples), encoder.n_features), samples.dtype)
     feed, done = Feed(samples, encoder.input_size, place, dtype), 0
+    feed = feed if views is None else feed.viewed(views, seed=0)
     with tqdm(None, "Encoding", len(samples), **progress_bar or {"disable": True}) as bar:
-        for batch in feed.map(network, np.arange(len(samples))):
+        for batch in feed.map(encoder, np.arange(len(samples))):
             features[done : done + len(batch)] = batch.numpy(force=True)
             done += len(batch)
             bar.update(len(batch))

@@ -99,17 +99,23 @@ def make_view(views: Any, seed: int) -> View:
     if isinstance(views, str):
         return getattr(Views(seed), views)
 
+    # torchvision would distort a whole batch in one and the same way.
+    parts = views.modules() if isinstance(views, torch.nn.Module) else [views]
+    singly = any(type(part).__module__.startswith("torchvision") for part in parts)
+
     def view(batch: Tensor) -> Tensor:
         batch = batch.clone()
-        # torchvision would distort a whole batch in one and the same way.
-        singly = type(views).__module__.startswith("torchvision")
         result = torch.stack([*map(views, batch)]) if singly else views(batch)
-        if not isinstance(result, Tensor) or result.shape != batch.shape:
+        alike = isinstance(result, Tensor) and result.ndim == batch.ndim
+        if not alike or result.shape[:2] != batch.shape[:2]:
             raise ValueError(
-                f"views must return a tensor of the shape it is given, {tuple(batch.shape)}"
+                f"views must return a tensor like the one it is given, {tuple(batch.shape)}"
                 f", but returned {getattr(result, 'shape', type(result))}."
             )
-        return result.to(batch)
+        result = result.to(batch)
+        if result.shape == batch.shape:
+            return result
+        return functional.interpolate(result, batch.shape[2:], mode="bilinear")
 
     return view
 

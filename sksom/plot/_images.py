@@ -59,7 +59,16 @@ class _TileDisplay(Display):
 
 
 class MosaicDisplay(_TileDisplay):
-    """Each prototype as an image, at its unit's place. Preprocessing is inverted."""
+    """Each prototype as an image, at its unit's place. Preprocessing is inverted.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sksom import ReSTMap, plot
+    >>> X = load_digits().data
+    >>> som = ReSTMap((4, 5)).fit(X)
+    >>> display = plot.MosaicDisplay.from_estimator(som, image_shape=(8, 8))
+    """
 
     title = "Prototypes"
 
@@ -105,6 +114,14 @@ class ExemplarDisplay(_TileDisplay):
     """The images nearest to each prototype, among those that fall on its unit.
 
     ``indices`` has their positions in X, a row for each unit, and -1 where it has too few.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sksom import ReSTMap, plot
+    >>> X = load_digits().data
+    >>> som = ReSTMap((4, 5)).fit(X)
+    >>> display = plot.ExemplarDisplay.from_estimator(som, X, image_shape=(8, 8))
     """
 
     title = "Most typical images"
@@ -161,10 +178,16 @@ def _drawable(
     estimator: BaseEstimator, X: ArrayLike, image_shape: tuple[int, ...] | None, at: Array
 ) -> Array:
     """Return some images with the channels last: three colours, or else one grey."""
-    deep, images = find_deep_map(estimator), np.asarray(indexable_rows(X))
-    if deep is not None and image_shape is None and images.ndim == 2:
-        image_shape = deep._form["shape"] if deep.kind_ != "table" else None
-    samples = training_samples(images, image_shape, getattr(deep, "channels", "auto"))
+    deep, images, channels = (
+        find_deep_map(estimator)[0],
+        np.asarray(indexable_rows(X)),
+        "auto",
+    )
+    if deep is not None and deep.kind_ != "table" and image_shape is None:
+        shape = deep._form["shape"]
+        if images.shape[1:] in [shape, (math.prod(shape),)]:
+            image_shape, channels = shape, deep.channels
+    samples = training_samples(images, image_shape, channels)
     if not samples.form.is_image:
         raise ValueError("X has flat rows. Pass image_shape to draw them as images.")
     chosen = samples.raw(at).transpose(0, 2, 3, 1)

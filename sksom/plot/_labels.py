@@ -32,11 +32,19 @@ class ClassDisplay(Display):
     """A pie of the classes on each unit, with an area that grows with its hits.
 
     ``counts`` has a row for each unit and a column for each of ``classes``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import ReSTMap, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> som = ReSTMap((4, 5)).fit(X)
+    >>> display = plot.ClassDisplay.from_estimator(som, X, y)
     """
 
     def __init__(self, estimator: BaseEstimator, X: ArrayLike, y: ArrayLike) -> None:
         som, seen = find_map(estimator, X)
-        units, self.grid = som.predict(seen), som._grid
+        units, self.grid = np.asarray(som.predict(seen)), som._grid
         self.classes, codes = encode_labels(y, len(units))
         self.counts = np.zeros((self.grid.n_units, len(self.classes)), np.intp)
         np.add.at(self.counts, (units, codes), 1)
@@ -68,7 +76,16 @@ class ClassDisplay(Display):
 
 
 class ClusterDisplay(Display):
-    """Units coloured by their cluster or class, with ``borders_`` between the groups."""
+    """Units coloured by their cluster or class, with ``borders_`` between the groups.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import SOMClusterer, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> som = SOMClusterer(n_clusters=3).fit(X)
+    >>> display = plot.ClusterDisplay.from_estimator(som)
+    """
 
     def __init__(
         self, estimator: BaseEstimator, unit_labels: ArrayLike | None = None
@@ -113,7 +130,16 @@ class ClusterDisplay(Display):
 
 
 class PlacementDisplay(Display):
-    """Rows as dots on their units, over the U-matrix; ``positions`` holds their (x, y)."""
+    """Rows as dots on their units, over the U-matrix; ``positions`` holds their (x, y).
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import ReSTMap, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> som = ReSTMap((4, 5)).fit(X)
+    >>> display = plot.PlacementDisplay.from_estimator(som, X, y)
+    """
 
     def __init__(
         self,
@@ -123,7 +149,11 @@ class PlacementDisplay(Display):
         names: ArrayLike | None = None,
     ) -> None:
         som, seen = find_map(estimator, X)
-        units, self.grid, self.background = som.predict(seen), som._grid, u_matrix(som)
+        units, self.grid, self.background = (
+            np.asarray(som.predict(seen)),
+            som._grid,
+            u_matrix(som),
+        )
         self.positions = self.grid.coordinates()[units] + _spread_within_cells(units)
         self.classes, self.codes = encode_labels(
             np.full(len(units), "rows") if y is None else y, len(units)

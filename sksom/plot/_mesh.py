@@ -21,7 +21,16 @@ if TYPE_CHECKING:
 
 
 class MeshDisplay(Display):
-    """The prototypes of a map of two features, joined as on the grid, over the rows."""
+    """The prototypes of a map of two features, joined as on the grid, over the rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import ReSTMap, plot
+    >>> X = load_iris().data[:, :2]
+    >>> som = ReSTMap((4, 5)).fit(X)
+    >>> display = plot.MeshDisplay.from_estimator(som, X)
+    """
 
     def __init__(self, estimator: BaseEstimator, X: ArrayLike | None = None) -> None:
         som, seen = find_map(estimator, X)

@@ -22,7 +22,16 @@ _PANELS = 6
 
 
 class OverviewDisplay(PanelDisplay):
-    """U-matrix, hits, groups, classes, the most varied features, and training."""
+    """U-matrix, hits, groups, classes, the most varied features, and training.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import ReSTMap, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> som = ReSTMap((4, 5)).fit(X)
+    >>> display = plot.OverviewDisplay.from_estimator(som, X, y)
+    """
 
     @classmethod
     def from_estimator(

@@ -19,7 +19,16 @@ if TYPE_CHECKING:
 
 
 class ActivityDisplay(Display):
-    """A histogram of one unit's activities, beside the log-normal that it is held to."""
+    """A histogram of one unit's activities, beside the log-normal that it is held to.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import ReSTMap, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> som = ReSTMap((4, 5)).fit(X)
+    >>> display = plot.ActivityDisplay.from_estimator(som, X)
+    """
 
     def __init__(
         self, estimator: BaseEstimator, X: ArrayLike, unit: int | None = None
@@ -59,10 +68,19 @@ class ActivityDisplay(Display):
 
 
 class HistoryDisplay(Display):
-    """The energy, or a deep map's loss, at each step. The radius is on ``radius_ax_``."""
+    """The energy, or a deep map's loss, at each step. The radius is on ``radius_ax_``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import ReSTMap, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> som = ReSTMap((4, 5)).fit(X)
+    >>> display = plot.HistoryDisplay.from_estimator(som)
+    """
 
     def __init__(self, estimator: BaseEstimator) -> None:
-        som = find_deep_map(estimator) or find_map(estimator)[0]
+        som = find_deep_map(estimator)[0] or find_map(estimator)[0]
         self.history = som.history_
         self.steps = np.arange(som.n_iter_ - len(som.history_["radius"]), som.n_iter_)
 

@@ -39,7 +39,16 @@ class ValueDisplay(Display):
 
 
 class UMatrixDisplay(ValueDisplay):
-    """Each prototype's mean distance to its neighbours. Ridges separate clusters."""
+    """Each prototype's mean distance to its neighbours. Ridges separate clusters.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import ReSTMap, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> som = ReSTMap((4, 5)).fit(X)
+    >>> display = plot.UMatrixDisplay.from_estimator(som)
+    """
 
     def __init__(self, estimator: BaseEstimator, cmap: str = "magma") -> None:
         grid = find_map(estimator)[0]._grid
@@ -56,7 +65,16 @@ class UMatrixDisplay(ValueDisplay):
 
 
 class HitsDisplay(ValueDisplay):
-    """How many rows fall on each unit."""
+    """How many rows fall on each unit.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import ReSTMap, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> som = ReSTMap((4, 5)).fit(X)
+    >>> display = plot.HitsDisplay.from_estimator(som)
+    """
 
     def __init__(
         self, estimator: BaseEstimator, X: ArrayLike | None = None, cmap: str = "viridis"
@@ -83,7 +101,16 @@ class HitsDisplay(ValueDisplay):
 
 
 class ComponentPlanesDisplay(PanelDisplay):
-    """A map for each feature, coloured by the prototypes' values after preprocessing."""
+    """A map for each feature, coloured by the prototypes' values after preprocessing.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import ReSTMap, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> som = ReSTMap((4, 5)).fit(X)
+    >>> display = plot.ComponentPlanesDisplay.from_estimator(som, features=[0, 2])
+    """
 
     def __init__(
         self,
@@ -136,7 +163,16 @@ class ComponentPlanesDisplay(PanelDisplay):
 
 
 class AdaptationDisplay(PanelDisplay):
-    """The selectivity s and the offset o of each unit."""
+    """The selectivity s and the offset o of each unit.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import ReSTMap, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> som = ReSTMap((4, 5)).fit(X)
+    >>> display = plot.AdaptationDisplay.from_estimator(som)
+    """
 
     @classmethod
     def from_estimator(

@@ -1,0 +1,220 @@
+"""The ReST paper's experiments, with its procedure and with our defaults.
+
+Each section prints a table and saves paper_SECTION.png.
+"""
+
+import itertools
+import warnings
+from functools import cache, partial
+
+import matplotlib.pyplot as plt
+import numpy as np
+from scipy.stats import kstest, spearmanr
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import roc_auc_score, roc_curve
+
+from benchmarks import data
+from sksom import ReSTMap, metrics, plot
+
+DATA_SETS = ["mnist", "fashion", "devanagari10"]
+images = cache(data.images)
+
+
+def procedures(side, shorten, steps=30_000, **changes):
+    """Return the maps of section 3.2, with a section's changes, and of the defaults."""
+    options = {
+        "solver": "sgd",
+        "self_adaptation": "always",
+        "init": "random",
+        "assign": "energy",
+        "max_iter": steps // shorten,
+        "phases": (5000 / steps, 10_000 / steps, 20_000 / steps),
+        "batch_size": 100,
+        "learning_rate": 0.05 * shorten,
+        "adaptation_rate": 1.0,
+        "radius_start": side / 4,
+        "radius_end": 0.1,
+        "tol": 0,
+    }
+    default = ReSTMap((side, side), random_state=0)
+    return {"paper": clone(default).set_params(**options | changes), "defaults": default}
+
+
+def panels(rows, cols):
+    return plt.subplots(rows, cols, figsize=(4 * cols, 3.2 * rows), layout="constrained")[1]
+
+
+def row(*cells):
+    texts = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print("|", " | ".join(texts), "|", flush=True)
+
+
+def adaptation(load, shorten, seeds):
+    """3.3: s is higher and o lower where the data is dense."""
+    X = np.random.default_rng(0).normal(0.5, 0.15, (10_000, 2))
+    row("Procedure", "Rank correlation of density with s", "with o", "TE")
+    # Two features are quick, so this one is never shortened.
+    for axes, (name, som) in zip(panels(2, 2), procedures(10, 1).items(), strict=True):
+        som.fit(X)
+        density = -np.linalg.norm(som.prototypes_ - 0.5, axis=1)
+        values = {"s": som.selectivities_, "o": som.activity_offsets_}
+        correlations = [spearmanr(density, value).statistic for value in values.values()]
+        row(name, *correlations, metrics.topographic_error(som, X))
+        for ax, (letter, value) in zip(axes, values.items(), strict=True):
+            plt.colorbar(ax.scatter(*som.prototypes_.T, c=value), ax=ax, label=letter)
+            ax.set_title(name)
+
+
+def organization(load, shorten, seeds):
+    """3.4: order, and activities with and without self-adaptation, on the test split."""
+    row(
+        "Data",
+        "Procedure",
+        "QE",
+        "TE",
+        "Units used",
+        "Medians",
+        "KS",
+        "Medians without",
+        "KS",
+    )
+    cases = itertools.product(DATA_SETS, procedures(10, shorten).items())
+    for axes, (data_set, (name, som)) in zip(panels(6, 3), cases, strict=True):
+        X, _, X_test, _ = load(data_set)
+        som = clone(som).set_params(output="log_activities")
+        maps = [som.fit(X), clone(som).set_params(self_adaptation="never").fit(X)]
+        cells = [
+            metrics.quantization_error(som, X_test),
+            metrics.topographic_error(som, X_test),
+        ]
+        cells.append(np.count_nonzero(metrics.hit_counts(som, X_test)))
+        for ax, fitted in zip(axes[1:], maps, strict=True):
+            logs = fitted.transform(X_test)
+            medians = np.exp(logs.mean(axis=0))
+            misfit = kstest(
+                (logs - np.log(0.1)) / np.log(3), "norm", method="asymp"
+            ).statistic
+            cells += [f"{medians.min():.3f} to {medians.max():.3f}", float(misfit.mean())]
+            plot.ActivityDisplay.from_estimator(fitted, X_test, unit=44, ax=ax)
+            ax.set_title(f"self_adaptation={fitted.self_adaptation!r}")
+        shape = (int(X.shape[1] ** 0.5),) * 2
+        plot.MosaicDisplay.from_estimator(som, image_shape=shape, ax=axes[0])
+        axes[0].set_title(f"{data_set}, {name}")
+        row(data_set, name, *cells)
+
+
+def boundaries(load, shorten, seeds):
+    """3.5: by how much periodic boundaries raise the test split's QE above ZPC's."""
+    sides = [5, 7, 10, 15]
+    row("Data", "Procedure", *(f"K = {side}" for side in sides))
+    for ax, data_set in zip(panels(1, 3), DATA_SETS, strict=True):
+        X, _, X_test, _ = load(data_set)
+        for name in ["paper", "defaults"]:
+            errors = np.empty((len(sides), seeds, 2))
+            for at, seed, periodic in np.ndindex(errors.shape):
+                radii = (2.5, 1.0) if sides[at] == 5 else (sides[at] / 4, 1.5)
+                som = procedures(
+                    sides[at], shorten, 40_000, radius_start=radii[0], radius_end=radii[1]
+                )[name]
+                som.set_params(boundary=["zpc", "periodic"][periodic], random_state=seed)
+                errors[at, seed, periodic] = metrics.quantization_error(som.fit(X), X_test)
+            rises = errors[..., 1] / errors[..., 0] - 1
+            row(
+                data_set,
+                name,
+                *(f"{rise.mean():+.1%} ± {rise.std():.1%}" for rise in rises),
+            )
+            ax.plot(
+                sides,
+                errors.mean(axis=1),
+                "o-",
+                label=[f"{name}, ZPC", f"{name}, periodic"],
+            )
+        ax.set(title=data_set, xlabel="K", ylabel="QE")
+        ax.legend()
+
+
+def rejection(load, shorten, seeds):
+    """3.6: AUROC for telling the first class, which training lacks, from the others."""
+    sides = [5, 7, 10, 15, 20, 30]
+    row("Data", "Procedure, score", *(f"K = {side}" for side in sides))
+    for axes, data_set in zip(panels(3, 3), DATA_SETS, strict=True):
+        X, y, X_test, y_test = load(data_set)
+        known, novel, areas = X[y != y.min()], y_test == y.min(), {}
+        for side in sides:
+            paper, default = (som.fit(known) for som in procedures(side, shorten).values())
+            scorers = {
+                "paper, energy": paper.energy,
+                "defaults, energy": default.energy,
+                "defaults, density": default.score_samples,
+            }
+            for ax, (name, score) in zip(axes, scorers.items(), strict=True):
+                oddness = -score(X_test)
+                areas.setdefault(name, []).append(roc_auc_score(novel, oddness))
+                lost, rejected, _ = roc_curve(novel, oddness)
+                ax.plot(1 - lost, rejected, label=f"K = {side}")
+                ax.set(
+                    title=f"{data_set}: {name}",
+                    xlabel="inliers kept",
+                    ylabel="outliers rejected",
+                )
+        axes[0].legend()
+        for name, values in areas.items():
+            row(data_set, name, *values)
+
+
+def control(load, shorten, seeds):
+    """3.7: the step at which energy control brings the radius to 1, and the QE."""
+    thresholds = [0.005, 0.0075, 0.01, 0.025]
+    row("Data", "Procedure", *(f"θ = {threshold}" for threshold in thresholds))
+    both = procedures(
+        10, shorten, 40_000, phases=(1 / 8, 1 / 4, 3 / 4), plateau_window=1000 // shorten
+    )
+    for ax, (data_set, name) in zip(
+        panels(3, 2).flat, itertools.product(DATA_SETS, both), strict=True
+    ):
+        X, _, X_test, _ = load(data_set)
+        cells = []
+        for threshold in thresholds:
+            som = clone(both[name]).set_params(
+                schedule="energy", plateau_tol=threshold, radius_end=1
+            )
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                radii = som.fit(X).history_["radius"]
+            arrival = radii.argmin() if radii[-1] == 1 else "never"
+            cells.append(f"{arrival} ({metrics.quantization_error(som, X_test):.2f})")
+            ax.plot(radii, label=f"θ = {threshold}")
+        ax.set(title=f"{data_set}, {name}", xlabel="step", ylabel="radius")
+        ax.legend()
+        row(data_set, name, *cells)
+
+
+SECTIONS = {
+    "3.3": adaptation,
+    "3.4": organization,
+    "3.5": boundaries,
+    "3.6": rejection,
+    "3.7": control,
+}
+
+
+def main():
+    parser = data.parser(__doc__)
+    parser.add_argument("sections", nargs="+", choices=SECTIONS)
+    parser.add_argument("--seeds", type=int, default=3, help="for section 3.5")
+    parser.add_argument(
+        "--shorten",
+        type=int,
+        default=1,
+        help="divide the paper's steps by this, and multiply its learning rate by it",
+    )
+    args = parser.parse_args()
+    for section in args.sections:
+        print(f"\n{SECTIONS[section].__doc__}")
+        SECTIONS[section](partial(images, args.data_dir), args.shorten, args.seeds)
+        plt.savefig(f"paper_{section}.png")
+
+
+if __name__ == "__main__":
+    main()
