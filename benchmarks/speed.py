@@ -35,11 +35,20 @@ def compare_fits(workload, X, held_out, side, libraries, n_seeds=3):
         )
 
 
-def predict_over_gemm(X, side):
+def against_gemm(X, side):
+    """Compare the kernels with NumPy's bare product of rows and prototypes."""
     som = ReSTMap((side, side), random_state=0).fit(X)
     out = np.empty((len(X), side * side), X.dtype)
-    gemm = best_seconds(np.matmul, X, som.prototypes_.T, out)
-    return best_seconds(som.predict, X) / gemm
+    product = best_seconds(np.matmul, X, som.prototypes_.T, out)
+    square = np.ones((3000, 3000), X.dtype)
+    peak = 2 * 3000**3 / best_seconds(np.matmul, square, square)
+    predict, energy = best_seconds(som.predict, X), best_seconds(som.energy, X)
+    at_peak = 2 * X.size * side * side / peak
+    return (
+        f"predict takes {predict / product:.2f} times the bare product. Of the GEMM rate, "
+        f"{peak / 1e9:.0f} GFLOP/s, it reaches {at_peak / predict:.0%}, and energy "
+        f"{at_peak / energy:.0%}"
+    )
 
 
 def main():
@@ -57,7 +66,7 @@ def main():
     for name, workload in workloads.items():
         compare_fits(name, *workload, MAIN_LIBRARIES | (SLOW_LIBRARIES if args.all else {}))
     for name, (X, _, side) in workloads.items():
-        print(f"{name}: predict / bare matrix product = {predict_over_gemm(X, side):.2f}")
+        print(f"{name}: {against_gemm(X, side)}")
 
 
 if __name__ == "__main__":

@@ -113,13 +113,18 @@ class NumbaRows(StoredRows):
         return Sums(pull, mass, mass, moments, float(energy))
 
     def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
-        if objective.beta is not None:
+        if objective.beta is not None or self._pulls_densely(objective.neighborhood):
             rows = ArrayRows(**vars(self), xp=NumpyArrays(self.dtype, self.workers))
             return rows.energy_sums(prototypes, objective)
         winners, energies, moments = self._winners(prototypes, objective)
         floor = objective.floor if self.metric == "euclidean" else 0.0
         pulls = self._pulls(prototypes, winners, objective.neighborhood, floor)
         return Sums(*pulls, moments, float(energies @ self._shares()))
+
+    def _pulls_densely(self, hood: Neighborhood) -> bool:
+        """Tell whether wide rows pull on so many units that a matrix product is faster."""
+        taps = len(hood.row_offsets) * len(hood.col_offsets)
+        return self.X.shape[1] >= 128 and taps >= max(hood.rows * hood.cols / 4, 150)
 
     def _winners(
         self, prototypes: Array, objective: Objective
