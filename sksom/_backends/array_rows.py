@@ -80,8 +80,10 @@ class ArrayRows(StoredRows):
 
         def task(block: DenseBlock, shares: Values) -> tuple[Values, Values]:
             squared = block.squared(tilted=True)
-            moments = self._moments(self._distances(squared), shares, book.xp)
-            return book.xp.smallest(squared, 1)[:, 0], moments
+            winners = book.xp.smallest(squared, 1)[:, 0]
+            return winners, self._moments(
+                self._distances(squared, book.xp), shares, book.xp
+            )
 
         for winners, moments in self._map(task, book):
             labels.append(winners)
@@ -95,7 +97,7 @@ class ArrayRows(StoredRows):
         def task(block: DenseBlock, shares: Values) -> tuple[Values, Values]:
             units = book.xp.smallest(block.squared(tilted=True), count)
             squared = [block.squared_to(units[:, rank]) for rank in range(count)]
-            return units, self._distances(book.xp.module.column_stack(squared))
+            return units, self._distances(book.xp.module.column_stack(squared), book.xp)
 
         units, distances = self._by_row(task, book)
         return units, distances.astype(self.dtype, copy=False)
@@ -134,8 +136,8 @@ class ArrayRows(StoredRows):
 
         def task(block: DenseBlock, shares: Values) -> tuple[Values, ...]:
             squared = block.squared(tilted=True)
-            moments = self._moments(self._distances(squared), shares, xp)
             winners, column = xp.smallest(squared, 1)[:, 0], shares[:, None]
+            moments = self._moments(self._distances(squared, xp), shares, xp)
             parts = [block.pulling(winners) * column, column]
             parts += [block.observed * column] if self.gaps else []
             return moments, *(xp.sum_by(winners, part, len(prototypes)) for part in parts)
@@ -163,7 +165,8 @@ class ArrayRows(StoredRows):
             winners, values, share = energy.slopes(distances)
             strength = share
             if self.metric == "euclidean":
-                strength = share / distances.clip(objective.floor)
+                xp.module.clip(distances, objective.floor, None, out=distances)
+                strength = xp.module.divide(share, distances, out=distances)
             mass, support = shares @ strength, shares @ share
             # Under the softmax some are negative; a mass of their sizes bounds the steps.
             sizes = (
@@ -172,7 +175,7 @@ class ArrayRows(StoredRows):
                 else (shares @ abs(strength), shares @ abs(share))
             )
             parts = [block.pulling(winners)] + [block.observed] * self.gaps
-            pulled = (strength.T @ (part * shares[:, None]) for part in parts)
+            pulled = (((part * shares[:, None]).T @ strength).T for part in parts)
             return moments, shares @ values, xp.module.stack([mass, *sizes]), *pulled
 
         moments, value, *sums = self._total(task, book)
@@ -277,8 +280,9 @@ class ArrayRows(StoredRows):
         lengths = xp.module.nansum(values**2, axis=1)[:, None] ** 0.5
         return values / xp.module.where(lengths > 0, lengths, 1)
 
-    def _distances(self, squared: Values) -> Values:
-        distances = squared.clip(0)
+    def _distances(self, squared: Values, xp: Arrays) -> Values:
+        """Turn squared distances into the metric's, in place."""
+        distances = xp.module.clip(squared, 0, None, out=squared)
         if self.metric == "euclidean":
             distances **= 0.5
         elif self.metric == "cosine":
@@ -301,12 +305,12 @@ class ArrayRows(StoredRows):
             and self.n_rows * len(points) * points.shape[1] <= _DIRECT_VALUES
         ):
             gaps = block.values[:, None] - points
-            return self._distances((gaps**2).sum(axis=2) + block.lift[:, None])
+            return self._distances((gaps**2).sum(axis=2) + block.lift[:, None], xp)
         squared = block.squared()
-        distances = self._distances(squared)
         units = xp.smallest(squared, 1)[:, 0]
+        distances = self._distances(squared, xp)
         lanes = xp.module.cumsum(xp.module.ones_like(units), 0) - 1
-        distances[lanes, units] = self._distances(block.squared_to(units))
+        distances[lanes, units] = self._distances(block.squared_to(units), xp)
         return distances
 
     @property

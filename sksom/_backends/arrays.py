@@ -41,7 +41,10 @@ class Arrays(Protocol):
         """Bring arrays to the host, in one transfer."""
 
     def smallest(self, values: Values, count: int) -> Values:
-        """Return the positions of each row's least values, in order. Uses up `values`."""
+        """Return the positions of each row's least values, in order.
+
+        Asking for more than one uses up ``values``.
+        """
 
     def sum_by(self, groups: Values, rows: Values, n_groups: int) -> Values: ...
 
@@ -73,8 +76,9 @@ class NumpyArrays:
     def smallest(self, values: Values, count: int) -> Values:
         positions = np.empty((len(values), count), np.intp)
         for rank in range(count):
+            if rank:
+                values[np.arange(len(values)), positions[:, rank - 1]] = np.inf
             positions[:, rank] = values.argmin(axis=1)
-            values[np.arange(len(values)), positions[:, rank]] = np.inf
         return positions
 
     def sum_by(self, groups: Values, rows: Values, n_groups: int) -> Values:

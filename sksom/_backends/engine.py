@@ -60,7 +60,7 @@ def choose_device(backend: str, device: str, *, training: bool) -> str | None:
     if backend == "numba" or (backend, device) == ("auto", "cpu"):
         return None
     try:
-        require("torch", f"backend={backend!r} with device={device!r}")
+        require("torch", "backend='torch'" if backend == "torch" else f"device={device!r}")
     except ImportError:
         # A stored model answers anywhere.
         if training and (backend, device) != ("auto", "auto"):

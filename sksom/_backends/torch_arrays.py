@@ -12,7 +12,8 @@ from sksom._backends.threads import Workers
 from sksom._core.types import Array
 
 # A CPU is fastest on blocks that stay in its cache.
-_CPU_BLOCK_VALUES = 2**20
+_CPU_BLOCK_VALUES = 2**19
+_GROUP_WIDTH = 128
 _MOST_BLOCK_VALUES = 2**27
 # A block needs about ten temporary arrays, and the rows may take half of the memory.
 _BLOCKS_IN_FREE_MEMORY = 40
@@ -68,9 +69,14 @@ class TorchArrays:
         ]
 
     def smallest(self, values: Tensor, count: int) -> Tensor:
-        if count == 1:
-            return values.min(dim=1, keepdim=True).indices
-        return values.topk(count, largest=False).indices
+        if count > 1:
+            return values.topk(count, largest=False).indices
+        length = values.shape[1]
+        width = max(n for n in range(1, min(length, _GROUP_WIDTH) + 1) if length % n == 0)
+        # On a CPU only a minimum without a position is vectorised, so narrow it down.
+        groups = values.reshape(len(values), -1, width)
+        group = groups.amin(dim=2).argmin(dim=1, keepdim=True)
+        return group * width + groups.take_along_dim(group[..., None], dim=1).argmin(dim=2)
 
     def sum_by(self, groups: Tensor, rows: Tensor, n_groups: int) -> Tensor:
         return rows.new_zeros(n_groups, rows.shape[1]).index_add_(0, groups, rows)
