@@ -69,7 +69,7 @@ def make_plan(params: dict[str, Any], grid: Grid, *, warm: bool) -> Plan:
         return automatic if is_auto(params[name]) else params[name]
 
     # A larger map has more room to fold, and needs more stiffness to stay ordered.
-    usual_end = float(np.interp(grid.n_units**0.5, [10, 30], [0.58, 0.63]))
+    usual_end = float(np.interp(grid.n_units**0.5, [10, 30, 100], [0.58, 0.63, 0.9]))
     end = float(chosen("radius_end", min(usual_end, chosen("radius_start", usual_end))))
     widest = end if warm else max(max(grid.rows, grid.cols) / 4, 1.0, end)
     start = float(chosen("radius_start", widest))
