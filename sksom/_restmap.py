@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -161,6 +161,7 @@ default="distances"
 
     __module__ = "sksom"
     _parameter_constraints = CONSTRAINTS
+    __metadata_request__score: ClassVar = {"sample_weight": False}
     prototypes_: Array
     grid_shape_: tuple[int, int]
 
@@ -303,9 +304,15 @@ default="distances"
         """
         return self._ask(Answers.score_samples, X)
 
-    def score(self, X: ArrayLike, y: object = None) -> float:
+    def score(
+        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the mean of `score_samples`."""
-        return float(self.score_samples(X).mean())
+        scores = self.score_samples(X)
+        if sample_weight is None:
+            return float(scores.mean())
+        scores = np.asarray(scores)
+        return float(np.average(scores, weights=check_weights(sample_weight, len(scores))))
 
     def impute(self, X: Any) -> Any:
         """Return a copy of X with each gap's expected value under the map's density.

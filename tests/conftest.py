@@ -27,3 +27,9 @@ def close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture
+def as_for_large_tables(monkeypatch):
+    """Measure by matrix products, which tiny tables would otherwise never reach."""
+    monkeypatch.setattr("sksom._backends.array_rows._DIRECT_VALUES", 0)

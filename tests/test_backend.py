@@ -33,7 +33,7 @@ def pool():
 
 
 @pytest.fixture(params=["numba", "numpy", "torch", "cuda"])
-def make_rows(request, pool):
+def make_rows(request, pool, as_for_large_tables):
     def make(X, dtype, metric="euclidean", weights=None):
         common = X, np.dtype(dtype), metric, pool, weights
         if request.param == "numba":

@@ -82,7 +82,7 @@ def test_weights_count_as_rows_whatever_their_unit(rng):
 def test_a_summary_built_in_pieces_has_the_covariance_of_the_whole(rng, n_features):
     X = rng.normal(size=(400, 6)) @ rng.normal(size=(6, n_features)) + 50
     weights = rng.uniform(0.1, 2, 400)
-    cells = Cells.empty(1, n_features, X.dtype)
+    cells = Cells.empty(X[:1])
     for part in np.split(np.arange(400), [1, 3, 150]):
         cells.absorb(0, X[part], weights[part])
     covariance = np.cov(X.T, aweights=weights, bias=True)

@@ -203,3 +203,7 @@ def test_weights_are_routed(plain, rng):
         )
     expected = ReSTMap((2, 2)).fit(plain[:30], sample_weight=weights[:30])
     assert_array_equal(found["estimator"][0][-1].prototypes_, expected.prototypes_)
+    assert found["test_score"][0] == expected.score(plain[30:])
+    assert expected.score(plain[:2], sample_weight=[2, 1]) == pytest.approx(
+        expected.score(plain[[0, 0, 1]])
+    )

@@ -21,6 +21,7 @@ X = make_blobs(600, 5, centers=4, random_state=0)[0]
 GAPPY = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
 METHODS = ["predict", "transform", "energy", "score_samples", "impute"]
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+pytestmark = pytest.mark.usefixtures("as_for_large_tables")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=CUDA)])

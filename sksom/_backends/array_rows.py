@@ -81,9 +81,8 @@ class ArrayRows(StoredRows):
         def task(block: DenseBlock, shares: Values) -> tuple[Values, Values]:
             squared = block.squared(tilted=True)
             winners = book.xp.smallest(squared, 1)[:, 0]
-            return winners, self._moments(
-                self._distances(squared, book.xp), shares, book.xp
-            )
+            distances = self._distances(squared, book.xp)
+            return winners, self._moments(distances, shares, book.xp)
 
         for winners, moments in self._map(task, book):
             labels.append(winners)
@@ -126,9 +125,8 @@ class ArrayRows(StoredRows):
         book = self._book(mixture.means)
         density = dense_log_density(mixture, book)
         row_size = mixture.directions[0].size if self.X.shape[1] > 3 else mixture.means.size
-        return self._by_row(lambda block, _: (density(block),), book, row_size)[0].astype(
-            float
-        )
+        (scores,) = self._by_row(lambda block, _: (density(block),), book, row_size)
+        return scores.astype(np.float64)
 
     def ordering_sums(self, prototypes: Array, objective: Objective) -> Sums:
         book = self._book(prototypes)
@@ -167,13 +165,11 @@ class ArrayRows(StoredRows):
             if self.metric == "euclidean":
                 xp.module.clip(distances, objective.floor, None, out=distances)
                 strength = xp.module.divide(share, distances, out=distances)
-            mass, support = shares @ strength, shares @ share
-            # Under the softmax some are negative; a mass of their sizes bounds the steps.
-            sizes = (
-                (mass, support)
-                if energy.hard
-                else (shares @ abs(strength), shares @ abs(share))
-            )
+            mass = shares @ strength
+            if energy.hard:
+                sizes = mass, shares @ share
+            else:  # some are negative, and a mass of their sizes bounds the steps
+                sizes = shares @ abs(strength), shares @ abs(share)
             parts = [block.pulling(winners)] + [block.observed] * self.gaps
             pulled = (((part * shares[:, None]).T @ strength).T for part in parts)
             return moments, shares @ values, xp.module.stack([mass, *sizes]), *pulled
@@ -300,10 +296,8 @@ class ArrayRows(StoredRows):
     def _exact_distances(self, block: DenseBlock) -> Values:
         """Return all distances. Cancellation spoils the shortest, so that is redone."""
         xp, points = block.book.xp, block.book.points
-        if (
-            type(block) is DenseBlock
-            and self.n_rows * len(points) * points.shape[1] <= _DIRECT_VALUES
-        ):
+        tiny = self.n_rows * len(points) * points.shape[1] <= _DIRECT_VALUES
+        if tiny and type(block) is DenseBlock:
             gaps = block.values[:, None] - points
             return self._distances((gaps**2).sum(axis=2) + block.lift[:, None], xp)
         squared = block.squared()

@@ -124,6 +124,8 @@ class NumbaRows(StoredRows):
     def _pulls_densely(self, hood: Neighborhood) -> bool:
         """Tell whether wide rows pull on so many units that a matrix product is faster."""
         taps = len(hood.row_offsets) * len(hood.col_offsets)
+        if max(hood.rows, hood.cols) > 256:  # its matrices are a side's length squared
+            return False
         return self.X.shape[1] >= 128 and taps >= max(hood.rows * hood.cols / 4, 150)
 
     def _winners(
