@@ -16,9 +16,10 @@ test-oldest: .venv/oldest/installed
 	.venv/oldest/bin/python -m pytest -k "not torch and not cuda and not SOCOM" \
 		$(CORE_TESTS:%=tests/test_%.py)
 
+# scikit-learn 1.6 cannot read the column names of the latest polars.
 .venv/oldest/installed: pyproject.toml | $(BIN)/python
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/python -m pip install --quiet pandas polars pytest skops $$($(PYTHON) -c \
+	$(@D)/bin/python -m pip install --quiet pandas polars==1.20.0 pytest skops $$($(PYTHON) -c \
 		"import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 		print(' '.join(project['dependencies']).replace('>=', '=='))")
 	touch $@

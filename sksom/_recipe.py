@@ -51,7 +51,7 @@ DEFAULT_IMAGE_ENCODER = "resnet18.tv_in1k"
 _RADIUS_END = 0.35
 # Passes over the data, and the least and most steps, by what is being trained.
 _LENGTHS = {
-    "pretrained": (20, 100, 1000),
+    "pretrained": (20, 100, 1600),
     "images": (60, 200, 4000),
     "table": (40, 100, 3000),
     "head": (15, 100, 500),

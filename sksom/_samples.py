@@ -143,13 +143,12 @@ def kind_of(samples: Samples) -> str:
 
 def _has_plain_background(images: Array) -> bool:
     """Tell whether the corners are alike in all images, and much else is like them."""
-    corners = np.ix_([0, -1], [0, -1])
-    deviations = images.std(axis=0)
-    noise = np.median(deviations[corners])
+    corners = images[:, [0, 0, -1, -1], [0, -1, 0, -1]]
+    deviations, noise = images.std(axis=0), np.median(corners.std(axis=0))
     # A frame that never changes is no background.
     varying = deviations >= 0.01 * deviations.max()
     inside = images[:, varying.any(axis=1)][:, :, varying.any(axis=0)]
-    plain = abs(inside - np.median(images[:, *corners])) <= max(2 * noise, 0.05)
+    plain = abs(inside - np.median(corners)) <= max(2 * noise, 0.05)
     return bool(noise <= 0.5 * np.quantile(deviations, 0.95) and plain.mean() >= 0.3)
 
 

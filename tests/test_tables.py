@@ -196,14 +196,14 @@ def test_the_output_of_a_column_transformer(plain, sparse_threshold):
 
 def test_weights_are_routed(plain, rng):
     weights, split = rng.random(40), [(np.arange(30), np.arange(30, 40))]
-    with sklearn.config_context(enable_metadata_routing=True):
-        model = make_pipeline(ReSTMap((2, 2)).set_fit_request(sample_weight=True))
-        found = cross_validate(
-            model, plain, cv=split, params={"sample_weight": weights}, return_estimator=True
-        )
     expected = ReSTMap((2, 2)).fit(plain[:30], sample_weight=weights[:30])
-    assert_array_equal(found["estimator"][0][-1].prototypes_, expected.prototypes_)
-    assert found["test_score"][0] == expected.score(plain[30:])
-    assert expected.score(plain[:2], sample_weight=[2, 1]) == pytest.approx(
-        expected.score(plain[[0, 0, 1]])
-    )
+    with sklearn.config_context(enable_metadata_routing=True):
+        som = ReSTMap((2, 2)).set_fit_request(sample_weight=True)
+        make_pipeline(som).fit(plain[:30], sample_weight=weights[:30])
+        assert_array_equal(som.prototypes_, expected.prototypes_)
+        for weighted in [False, True]:
+            som.set_score_request(sample_weight=weighted)
+            found = cross_validate(som, plain, cv=split, params={"sample_weight": weights})
+            shares = weights[30:] if weighted else None
+            score = np.average(expected.score_samples(plain[30:]), weights=shares)
+            assert found["test_score"][0] == pytest.approx(score)
