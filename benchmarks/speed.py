@@ -35,13 +35,11 @@ def compare_fits(workload, X, held_out, side, libraries, n_seeds=3):
         )
 
 
-def against_gemm(X, side):
+def against_gemm(X, side, peak):
     """Compare the kernels with NumPy's bare product of rows and prototypes."""
     som = ReSTMap((side, side), random_state=0).fit(X)
     out = np.empty((len(X), side * side), X.dtype)
     product = best_seconds(np.matmul, X, som.prototypes_.T, out)
-    square = np.ones((3000, 3000), X.dtype)
-    peak = 2 * 3000**3 / best_seconds(np.matmul, square, square)
     predict, energy = best_seconds(som.predict, X), best_seconds(som.energy, X)
     at_peak = 2 * X.size * side * side / peak
     return (
@@ -65,8 +63,10 @@ def main():
     print("| Workload | Library | Seconds | / sksom's | QE | TE |\n" + "|---" * 6 + "|")
     for name, workload in workloads.items():
         compare_fits(name, *workload, MAIN_LIBRARIES | (SLOW_LIBRARIES if args.all else {}))
+    square = np.ones((3000, 3000), np.float32)
+    peak = 2 * 3000**3 / best_seconds(np.matmul, square, square, repeats=15)
     for name, (X, _, side) in workloads.items():
-        print(f"{name}: {against_gemm(X, side)}")
+        print(f"{name}: {against_gemm(X, side, peak)}")
 
 
 if __name__ == "__main__":
