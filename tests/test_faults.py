@@ -2,6 +2,7 @@
 
 import _thread
 import pickle
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -19,6 +20,15 @@ X, y = load_iris(return_X_y=True)
 ESTIMATORS = [ReSTMap, SOMOutlierDetector, SOMClusterer, SOMClassifier]
 
 
+@pytest.fixture
+def keyboard():
+    """A process started in the background ignores Ctrl-C, unless it is told not to."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+@pytest.mark.usefixtures("keyboard")
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_ctrl_c_drops_the_waiting_work_and_leaves_no_model(estimator, monkeypatch, rng):
     rows, find, calls = rng.normal(size=(300_000, 8)), kernels.find_nearest, []
@@ -26,7 +36,7 @@ def test_ctrl_c_drops_the_waiting_work_and_leaves_no_model(estimator, monkeypatc
     def interrupt_the_last_pass(span, *args):
         if span.X.base is not None and len(span.X) < len(rows):  # not a drawn batch
             calls.append(len(span.X))
-            if len(calls) == 1:
+            if np.shares_memory(span.X[0], rows[0]):
                 _thread.interrupt_main()
         find(span, *args)
 
