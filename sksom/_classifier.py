@@ -87,10 +87,7 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         check_classification_targets(labels)
         default = sized_map(12 * table.shape[0] ** 0.5)
         with self._all_or_nothing(), watching(self, X, y, 1) as watch:
-            self.estimator_ = self._new_map(default, self._draw_seed())
-            with watch.delegating(self.estimator_):
-                self.estimator_.fit(table, None)
-            self._record_columns(table)
+            self._fit_map(self._new_map(default, self._draw_seed()), table, watch)
             self.classes_, codes = np.unique(labels, return_inverse=True)
             som, seen = find_map(self.estimator_, table)
             units = som.predict(seen)

@@ -90,10 +90,7 @@ class SOMClusterer(ClusterMixin, MapWrapper):
         wanted = None if is_auto(self.n_clusters) else int(self.n_clusters)
         default = sized_map(max(4 * table.shape[0] ** 0.5, 6 * (wanted or 0)))
         with self._all_or_nothing(), watching(self, X, y, 1) as watch:
-            self.estimator_ = self._new_map(default, seed)
-            with watch.delegating(self.estimator_):
-                self.estimator_.fit(table, None)
-            self._record_columns(table)
+            self._fit_map(self._new_map(default, seed), table, watch)
             som, seen = find_map(self.estimator_, table)
             units = som.predict(seen)
             group = partial(self._group, som.prototypes_, wanted, seed)

@@ -1,4 +1,4 @@
-"""Dask arrays and frames at the estimator's door. This module does not import Dask."""
+"""Dask arrays and frames at the estimator's door. Dask is imported on first use."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,7 @@ from sksom._tables import as_checked, check_columns, check_table
 def check_lazy(estimator: BaseEstimator, X: Any, *, reset: bool) -> Any:
     """Return X as a Dask array whose chunks hold whole rows. Nothing is computed."""
     if hasattr(X, "columns"):
-        # An empty frame has the names and types; a row of zeros passes the checks.
+        # An empty frame has the names and types; a row of NaN passes the checks.
         example = X._meta.reindex([0])
         dtype = check_table(estimator, example, reset=reset).dtype
         return X.astype(dtype).to_dask_array()

@@ -211,10 +211,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         ):
             share = min(self._calibration_rows / len(aside), _MOST_SET_ASIDE)
             aside = calibration_folds(len(aside), _FOLDS, seed) < _FOLDS * share
-        self.estimator_ = clone(template)
-        with watch.delegating(self.estimator_):
-            getattr(self.estimator_, method)(_pick(X, ~aside), None)
-        self._record_columns(X)
+        self._fit_map(clone(template), _pick(X, ~aside), watch, method)
         if aside.any():
             self._held_out = self._measure(self.estimator_, _pick(X, aside))
         elif is_frozen(template) or learns_an_encoder(template) or self._rows_seen < 3:

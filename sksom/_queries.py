@@ -92,10 +92,8 @@ def feature_shares(som: ReSTMap, X: ArrayLike) -> tuple[Array, Array]:
     answers = som._answers
     with answers.open(som._table(X)) as rows:
         units = rows.nearest(answers.prototypes(rows.dtype), 1)[0][:, 0]
-        mixture, shares = (
-            answers.mixture(rows.dtype),
-            np.empty((len(units), som.n_features_in_)),
-        )
+        mixture = answers.mixture(rows.dtype)
+        shares = np.empty((len(units), som.n_features_in_))
         size = max(_BLOCK_SIZE // 8 // som.n_features_in_, 1)
         for at in np.split(np.arange(len(units)), range(size, len(units), size)):
             values = rows.take(at, np.ones(len(at))).to_numpy()

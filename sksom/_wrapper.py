@@ -9,6 +9,7 @@ from sklearn.utils._param_validation import HasMethods
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sksom._base import Estimator
+from sksom._callbacks import Watch
 from sksom._core.types import Array
 from sksom._nesting import find_map, seeded_clone
 from sksom._restmap import ReSTMap
@@ -48,6 +49,15 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
 
     def _new_map(self, default: ReSTMap, seed: int) -> BaseEstimator:
         return seeded_clone(default if self.estimator is None else self.estimator, seed)
+
+    def _fit_map(
+        self, unfitted: BaseEstimator, X: Any, watch: Watch, method: str = "fit"
+    ) -> None:
+        """Train `estimator_` without labels, under the callbacks, and note X's columns."""
+        with watch.delegating(unfitted):
+            getattr(unfitted, method)(X, None)
+        self.estimator_ = unfitted
+        self._record_columns(X)
 
     def _record_columns(self, X: Any) -> None:
         flat = X[:1].reshape(1, -1) if len(X.shape) > 2 else X  # images count their values

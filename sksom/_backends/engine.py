@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
 from sksom._backends import Rows
 from sksom._backends.array_rows import ArrayRows
@@ -74,6 +75,6 @@ def _resident(X: Any, xp: Any, dtype: np.dtype) -> Any:
     """Return the rows on the device, or None if they must be sent a block at a time."""
     if is_tensor(X) and X.device.type == xp.device.type:
         return X.detach().to(xp.device)
-    if hasattr(X, "nnz") or xp.dtype != dtype:
+    if issparse(X) or xp.dtype != dtype:
         return None
     return xp.keep(X, max(SCRATCH_SIZE // X.shape[1], 1))
