@@ -10,7 +10,7 @@ test: .venv/dev.installed
 	$(BIN)/python -m pytest
 
 # The core, without torch or Dask, on the lowest versions that pyproject.toml allows.
-CORE_TESTS := backend classifier cluster density faults gaps grid metrics outlier \
+CORE_TESTS := backend classifier cluster density faults grid metrics missing outlier \
 	properties restmap sklearn stored tables training
 test-oldest: .venv/oldest/installed
 	.venv/oldest/bin/python -m pytest -k "not torch and not cuda and not SOCOM" \

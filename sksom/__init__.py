@@ -1,11 +1,11 @@
 """Energy-based self-organizing maps for scikit-learn."""
 
 from sksom import metrics, plot
-from sksom._classifier import SOMClassifier
-from sksom._cluster import SOMClusterer
-from sksom._outlier import SOMOutlierDetector
-from sksom._restmap import ReSTMap
-from sksom._socom import SOCOMClusterer
+from sksom._meta.classifier import SOMClassifier
+from sksom._meta.cluster import SOMClusterer
+from sksom._meta.outlier import SOMOutlierDetector
+from sksom._restmap.estimator import ReSTMap
+from sksom._socom.estimator import SOCOMClusterer
 
 __all__ = [
     "ReSTMap",

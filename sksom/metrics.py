@@ -15,8 +15,8 @@ from sklearn.metrics.cluster import contingency_matrix
 from sklearn.utils import check_consistent_length, check_scalar, column_or_1d
 
 from sksom._core.types import Array
-from sksom._nesting import find_map
-from sksom._queries import nearest_units, prototype_gaps, row_distances
+from sksom._meta.unwrap import find_map
+from sksom._restmap.queries import nearest_units, prototype_gaps, row_distances
 
 __all__ = [
     "hit_counts",

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sksom._backends.array_rows import ArrayRows
-from sksom._backends.arrays import NumpyArrays
-from sksom._backends.numba_rows import NumbaRows
+from sksom._backends.array.namespace import NumpyArrays
+from sksom._backends.array.rows import ArrayRows
+from sksom._backends.numba.rows import NumbaRows
 from sksom._backends.threads import workers
 from sksom._core.energy import METRIC_SLOPES, Objective
 from sksom._core.grid import Grid
@@ -44,7 +44,7 @@ def make_rows(request, pool, as_for_large_tables):
         torch = pytest.importorskip("torch")
         if request.param == "cuda" and not torch.cuda.is_available():
             pytest.skip("no CUDA device")
-        from sksom._backends.torch_arrays import TorchArrays
+        from sksom._backends.array.torch import TorchArrays
 
         device = torch.device("cpu" if request.param == "torch" else "cuda")
         arrays = partial(TorchArrays, device=device)

@@ -16,7 +16,7 @@ from scipy import sparse
 from sklearn.datasets import make_blobs
 
 from sksom import ReSTMap, SOMClusterer, metrics
-from sksom._backends.dask_rows import DaskRows
+from sksom._backends.dask import DaskRows
 
 SORTED = make_blobs(60_000, 6, centers=8, shuffle=False, random_state=0)[0]
 

@@ -10,12 +10,12 @@ from numpy.testing import assert_allclose
 from torch import nn
 from torchvision.transforms import v2
 
-from sksom._backends.smoothing import Smoother
-from sksom._backends.torch_arrays import TorchArrays
+from sksom._backends.array.smoothing import Smoother
+from sksom._backends.array.torch import TorchArrays
 from sksom._core.grid import Grid
-from sksom._deep.loss import agreement_loss, map_loss
-from sksom._deep.small_maps import speed_up_small_maps
-from sksom._deep.views import make_view
+from sksom._socom.nn.augmentations import make_view
+from sksom._socom.nn.loss import agreement_loss, map_loss
+from sksom._socom.nn.small_maps import speed_up_small_maps
 
 
 def assert_same_value_and_gradients(ours, theirs, inputs):

@@ -10,8 +10,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 
 from sksom import ReSTMap
-from sksom._core.cells import Cells
 from sksom._core.density import build_mixture
+from sksom._core.unit_stats import Cells
 
 
 @pytest.mark.parametrize("n_features", [1, 3, 10, 90])

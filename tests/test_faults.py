@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 
 import sksom
 from sksom import ReSTMap, SOMClassifier, SOMClusterer, SOMOutlierDetector
-from sksom._backends import kernels
+from sksom._backends.numba import kernels
 
 X, y = load_iris(return_X_y=True)
 ESTIMATORS = [ReSTMap, SOMOutlierDetector, SOMClusterer, SOMClassifier]
@@ -63,7 +63,7 @@ def test_a_rejected_batch_leaves_the_model_as_it_was(estimator, batch):
 def test_a_detector_interrupted_after_its_map_has_learned(monkeypatch):
     detector = SOMOutlierDetector(random_state=0).partial_fit(X)
     before = detector.decision_function(X)
-    monkeypatch.setattr("sksom._outlier.alarm_threshold", lambda *_: _thread.exit())
+    monkeypatch.setattr("sksom._meta.outlier.alarm_threshold", lambda *_: _thread.exit())
     with pytest.raises(SystemExit):
         detector.partial_fit(X + 0.3)
     assert_array_equal(detector.decision_function(X), before)

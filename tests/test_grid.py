@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from sksom import ReSTMap
-from sksom._backends import kernels
+from sksom._backends.numba import kernels
 from sksom._core.grid import Grid
 
 

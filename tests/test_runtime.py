@@ -70,8 +70,9 @@ def test_an_installation_with_nowhere_to_write(tmp_path):
     ignored = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(sksom.__file__).parent, package, ignore=ignored)
     # A file in a folder's place stops even root, whom permissions do not.
-    blocker = package / "_backends" / "__pycache__"
-    blocker.touch()
+    for module in package.rglob("__init__.py"):
+        module.with_name("__pycache__").touch()
+    blocker = package / "__pycache__"
     env = os.environ | dict.fromkeys(
         ["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocker)
     )

@@ -12,10 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from sksom import ReSTMap, SOMClusterer, metrics
-from sksom._backends import torch_arrays
+from sksom._backends.array import torch as torch_arrays
 from sksom._backends.engine import Engine
 from sksom._core.energy import Objective
-from sksom._tables import as_checked
+from sksom._input.tabular import as_checked
 
 X = make_blobs(600, 5, centers=4, random_state=0)[0]
 GAPPY = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from sksom._core.activities import Moments
-from sksom._core.cells import Cells
 from sksom._core.density import Mixture
 from sksom._core.energy import Objective, Sums
 from sksom._core.types import Array
+from sksom._core.unit_stats import Cells
 
 
 class Survey(NamedTuple):

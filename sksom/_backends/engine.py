@@ -8,8 +8,8 @@ import numpy as np
 from scipy.sparse import issparse
 
 from sksom._backends import Rows
-from sksom._backends.array_rows import ArrayRows
-from sksom._backends.arrays import NumpyArrays
+from sksom._backends.array.namespace import NumpyArrays
+from sksom._backends.array.rows import ArrayRows
 from sksom._backends.devices import (
     device_for_answers,
     find_device,
@@ -17,7 +17,7 @@ from sksom._backends.devices import (
     on_host,
     require,
 )
-from sksom._backends.numba_rows import NumbaRows
+from sksom._backends.numba.rows import NumbaRows
 from sksom._backends.stored_rows import SCRATCH_SIZE, stays_sparse
 from sksom._backends.threads import workers
 from sksom._core.table import Table
@@ -41,7 +41,7 @@ class Engine(NamedTuple):
         with workers(self.n_jobs) as pool:
             common = (self.dtype, self.metric, pool, weights, None, table.gaps)
             if self.device and not stays_sparse(X):
-                from sksom._backends.torch_arrays import TorchArrays
+                from sksom._backends.array.torch import TorchArrays
 
                 xp = TorchArrays(self.dtype, find_device(self.device))
                 resident = _resident(X, xp, self.dtype)

@@ -9,12 +9,12 @@ from scipy import sparse
 
 from sksom._backends import Survey
 from sksom._backends.devices import on_host
-from sksom._backends.kernels import group_by_unit
+from sksom._backends.indexing import group_by_unit
 from sksom._backends.threads import Workers
-from sksom._core.cells import Cells
-from sksom._core.gaps import filled_from
+from sksom._core.missing import filled_from
 from sksom._core.sphere import unit_length
 from sksom._core.types import Array
+from sksom._core.unit_stats import Cells
 
 # The most numbers in one temporary array.
 SCRATCH_SIZE = 2**22

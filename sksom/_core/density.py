@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from sksom._core.cells import Cells
 from sksom._core.grid import Grid
 from sksom._core.types import Array
+from sksom._core.unit_stats import Cells
 
 # How many rows each prior is worth: the shared variance, the prototype as the mean, and
 # the weight of a unit without rows.

@@ -13,10 +13,10 @@ from sklearn.utils import check_scalar
 
 from sksom._core.grid import Grid
 from sksom._core.types import Array
-from sksom._nesting import find_deep_map, find_map, unwrap
-from sksom._queries import nearest_units
-from sksom._samples import training_samples
-from sksom._tables import indexable_rows
+from sksom._input.images import training_samples
+from sksom._input.tabular import indexable_rows
+from sksom._meta.unwrap import find_deep_map, find_map, unwrap
+from sksom._restmap.queries import nearest_units
 from sksom.plot._canvas import Display, add_colorbar, label_grid
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sksom._core.types import Array
-from sksom._nesting import find_map, outermost
+from sksom._meta.unwrap import find_map, outermost
 from sksom.metrics import u_matrix
 from sksom.plot._canvas import (
     PLAIN_TEXT,

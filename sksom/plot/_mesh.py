@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksom._nesting import feature_names, find_map
-from sksom._queries import dense_rows
+from sksom._meta.unwrap import feature_names, find_map
+from sksom._restmap.queries import dense_rows
 from sksom.plot._canvas import (
     PLAIN_TEXT,
     Display,

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksom._nesting import find_map, outermost
+from sksom._meta.unwrap import find_map, outermost
 from sksom.plot._canvas import Display, PanelDisplay
 from sksom.plot._labels import ClassDisplay, ClusterDisplay
 from sksom.plot._training import HistoryDisplay

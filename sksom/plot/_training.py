@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
-from sksom._nesting import find_deep_map, find_map
-from sksom._queries import log_activities
+from sksom._meta.unwrap import find_deep_map, find_map
+from sksom._restmap.queries import log_activities
 from sksom.plot._canvas import Display
 
 if TYPE_CHECKING:

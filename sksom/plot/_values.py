@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 
 from sksom._core.grid import Grid
 from sksom._core.types import Array
-from sksom._nesting import feature_names, find_map
+from sksom._meta.unwrap import feature_names, find_map
 from sksom.metrics import hit_counts, u_matrix
 from sksom.plot._canvas import Display, PanelDisplay, add_colorbar, draw_cells
 

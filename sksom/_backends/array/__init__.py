@@ -1,0 +1,1 @@
+"""The back end in whole-array operations, for NumPy and torch."""

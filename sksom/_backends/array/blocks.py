@@ -1,0 +1,176 @@
+"""A block of rows before the prototypes: dense, with gaps, or sparse.
+
+Rows and prototypes are measured from a common centre. No method reads a value back, so a
+device never waits for the host.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sksom._backends.array.namespace import Arrays, Values
+from sksom._core.types import Array
+
+
+class Book:
+    """Prototypes in the forms that blocks need, each made once."""
+
+    def __init__(self, prototypes: Array, center: Array, xp: Arrays) -> None:
+        self.center, self.xp = center, xp
+        self.placed_center = xp.put(center)
+        # In the wider of both precisions, or the rows' differences would be finer.
+        wider = np.promote_types(prototypes.dtype, xp.dtype)
+        self.points = xp.put(np.subtract(prototypes, center, dtype=wider))
+        # Rounding would choose between prototypes that have met. This lets the first win.
+        step = 16 * np.finfo(np.float64).eps * (xp.dtype == np.float64)
+        self.tilt = xp.put(1 + step * np.arange(len(prototypes)))
+        self._expanded: dict[bool, Values] = {}
+
+    @cached_property
+    def norms(self) -> Values:
+        return self.xp.module.einsum("ij,ij->i", self.points, self.points)
+
+    def expanded(self, tilted: bool) -> Values:
+        """Return [p, |p|^2, 1], which one product with [-2 x, 1, |x|^2] makes |x - p|^2."""
+        if tilted not in self._expanded:
+            norms = self.norms * self.tilt if tilted else self.norms
+            parts = [self.points, norms, self.xp.module.ones_like(norms)]
+            self._expanded[tilted] = self.xp.module.column_stack(parts)
+        return self._expanded[tilted]
+
+    @cached_property
+    def squares(self) -> Values:
+        return self.points.T**2
+
+    @cached_property
+    def columns(self) -> Array:
+        """For SciPy, which would otherwise copy them for every block."""
+        return np.ascontiguousarray(self.points.T)
+
+
+class DenseBlock:
+    observed: Values = None
+
+    def __init__(self, values: Values, book: Book, lift: Values) -> None:
+        """``lift`` is added to each row's squared distances."""
+        self.values, self.book, self.lift = values, book, lift
+
+    def squared(self, *, tilted: bool = False) -> Values:
+        """Return the squared distances, as (rows, units). Some may be just below 0."""
+        book, ones = self.book, self.book.xp.module.ones_like(self.lift)
+        norms = (self.values**2).sum(axis=1) + self.lift
+        left = book.xp.module.column_stack([-2 * self.values, ones, norms])
+        return left @ book.expanded(tilted).T
+
+    def squared_to(self, units: Values) -> Values:
+        """Measure the squared distance to one unit for each row, without cancellation."""
+        return ((self.values - self.book.points[units]) ** 2).sum(axis=1) + self.lift
+
+    def pulling(self, winners: Values) -> Values:
+        """Return the points that the rows pull prototypes towards."""
+        return self.values
+
+
+class GappyBlock(DenseBlock):
+    """Rows with NaN. A distance covers the observed columns, rescaled to all."""
+
+    def __init__(self, values: Values, book: Book, lift: Values) -> None:
+        known = ~book.xp.module.isnan(values)
+        super().__init__(book.xp.module.where(known, values, 0), book, lift)
+        self.observed = book.xp.put(known)
+        self._norms = (self.values**2).sum(axis=1) + lift
+        self._scale = values.shape[1] / self.observed.sum(axis=1).clip(1)
+
+    def squared(self, *, tilted: bool = False) -> Values:
+        squared = self._products()
+        squared *= -2
+        squared += self._cut_norms() * (self.book.tilt if tilted else 1)
+        squared += self._norms[:, None]
+        squared *= self._scale[:, None]
+        return squared
+
+    def squared_to(self, units: Values) -> Values:
+        gaps = self.values - self.observed * self.book.points[units]
+        return self._scale * (gaps**2).sum(axis=1)
+
+    def _products(self) -> Values:
+        return self.values @ self.book.points.T
+
+    def _cut_norms(self) -> Values:
+        """Return each prototype's squared length over each row's observed columns."""
+        return self.observed @ self.book.squares
+
+    def _product_with(self, units: Values) -> Values:
+        return (self.values * self.book.points[units]).sum(axis=1)
+
+    def _cut_norm_of(self, units: Values) -> Values:
+        return (self.observed * self.book.points[units] ** 2).sum(axis=1)
+
+
+class SparseBlock(GappyBlock):
+    """CSR rows, measured from the origin so that they stay sparse.
+
+    So that ``observed`` is sparse too, it is 1 less: -1 at a gap, and else 0.
+    """
+
+    def __init__(self, values: Any, book: Book, lift: Values) -> None:
+        gaps, layout = np.isnan(values.data), (values.indices, values.indptr)
+        known = sparse.csr_array((np.where(gaps, 0, values.data), *layout), values.shape)
+        DenseBlock.__init__(self, known, book, lift)
+        self.observed = sparse.csr_array(
+            (-book.xp.put(gaps), *layout), values.shape, copy=True
+        )
+        self.observed.eliminate_zeros()
+        self._norms = known.multiply(known).sum(axis=1) + lift
+        self._scale = values.shape[1] / (values.shape[1] + self.observed.sum(axis=1)).clip(
+            1
+        )
+
+    def squared_to(self, units: Values) -> Values:
+        squared = self._norms + self._cut_norm_of(units) - 2 * self._product_with(units)
+        return self.book.xp.put(self._scale * squared.clip(0))
+
+    def _products(self) -> Values:
+        return self.values @ self.book.columns
+
+    def _cut_norms(self) -> Values:
+        return self.book.norms + (super()._cut_norms() if self.observed.nnz else 0)
+
+    def _product_with(self, units: Values) -> Values:
+        return self._row_sums(self.values, units, 1)
+
+    def _cut_norm_of(self, units: Values) -> Values:
+        return self.book.norms[units] + self._row_sums(self.observed, units, 2)
+
+    def _row_sums(self, rows: Any, units: Array, power: int) -> Array:
+        entries = rows.tocoo()
+        points = self.book.points[units[entries.row], entries.col].astype(np.float64)
+        return np.bincount(entries.row, entries.data * points**power, len(units))
+
+
+class GappyCosineBlock(GappyBlock):
+    """Rows with NaN, of length 1 and measured from the origin.
+
+    An angle covers the observed columns, so a prototype is cut to those and rescaled.
+    """
+
+    def squared(self, *, tilted: bool = False) -> Values:
+        cosines = self._products() / _lengths(self._cut_norms())
+        return 2 * (self.book.tilt if tilted else 1) - 2 * cosines
+
+    def squared_to(self, units: Values) -> Values:
+        cosines = self._product_with(units) / _lengths(self._cut_norm_of(units))
+        return self.book.xp.put((2 - 2 * cosines).clip(0))
+
+    def pulling(self, winners: Values) -> Values:
+        return self.values * self.book.xp.put(_lengths(self._cut_norm_of(winners)))[:, None]
+
+
+class SparseCosineBlock(GappyCosineBlock, SparseBlock):
+    """The cosine's formulas on the sparse block's products."""
+
+
+def _lengths(squared: Values) -> Values:
+    return squared.clip(1e-30) ** 0.5

@@ -1,0 +1,74 @@
+"""The mixture's log-density in whole-array operations."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from sksom._backends.array.blocks import Book, DenseBlock
+from sksom._backends.array.namespace import Values
+from sksom._backends.indexing import group_by_unit
+from sksom._core.density import Mixture
+from sksom._core.types import Array
+
+
+def dense_log_density(mixture: Mixture, book: Book) -> Callable[[DenseBlock], Values]:
+    """Return a function that scores a block. ``book`` holds the mixture's means."""
+    xp = book.xp.widest()
+    n_features = mixture.means.shape[1]
+    means, directions, explained, scales, log_peaks = map(
+        xp.put,
+        (
+            book.points,
+            mixture.directions,
+            mixture.explained,
+            mixture.noise * mixture.degrees,
+            mixture.log_peaks,
+        ),
+    )
+
+    def log_terms(units: Values, gaps: Values, along: Values) -> Values:
+        squared = (gaps**2).sum(axis=-1) - (explained[units] * along**2).sum(axis=-1)
+        spread = xp.module.log1p(squared.clip(0) / scales[units])
+        return log_peaks[units] - (mixture.degrees + n_features) / 2 * spread
+
+    def density(block: DenseBlock) -> Values:
+        rows = xp.put(block.values)
+        if n_features <= 3:  # every unit counts
+            gaps = rows[:, None] - means
+            along = xp.module.einsum("nuk,urk->nur", gaps, directions)
+            terms = log_terms(slice(None), gaps, along)
+        else:
+            columns = []
+            for units in book.xp.smallest(block.squared(tilted=True), mixture.n_summed).T:
+                gaps = rows - means[units]
+                along = (directions[units] @ gaps[:, :, None])[:, :, 0]
+                columns.append(log_terms(units, gaps, along))
+            terms = xp.module.column_stack(columns)
+        largest = xp.module.amax(terms, axis=1)
+        return largest + xp.module.log(xp.module.exp(terms - largest[:, None]).sum(axis=1))
+
+    return density
+
+
+def sparse_log_density(X: Any, candidates: Array, mixture: Mixture) -> Array:
+    """Sum each CSR row's candidate units, with all rows of a unit in one product."""
+    n_units, n_features = mixture.means.shape
+    X = X.astype(np.float64, copy=False)
+    norms, explained = X.multiply(X).sum(axis=1), mixture.explained
+    order, starts = group_by_unit(candidates.ravel(), n_units)
+    terms = np.empty(candidates.size)
+    for unit in np.flatnonzero(np.diff(starts)):
+        places = order[starts[unit] : starts[unit + 1]]
+        members, mean = places // candidates.shape[1], mixture.means[unit].astype(float)
+        rows, directions = X[members], mixture.directions[unit]
+        along = rows @ directions.T - directions @ mean
+        squared = (
+            norms[members] - 2 * (rows @ mean) + mean @ mean - along**2 @ explained[unit]
+        )
+        spread = np.log1p(squared.clip(0) / (mixture.noise[unit] * mixture.degrees))
+        terms[places] = (
+            mixture.log_peaks[unit] - (mixture.degrees + n_features) / 2 * spread
+        )
+    return logsumexp(terms.reshape(candidates.shape), axis=1)

@@ -1,0 +1,47 @@
+"""The energy of a block of rows, and its slopes, in whole-array operations."""
+
+import numpy as np
+
+from sksom._backends.array.namespace import Arrays, Values
+from sksom._backends.array.smoothing import Smoother
+from sksom._core.energy import Objective
+
+
+class BlockEnergy:
+    """Its values lack ``common``, which would swallow a small s * d in single precision."""
+
+    def __init__(self, objective: Objective, xp: Arrays) -> None:
+        self.xp, self.beta, self.hard = xp, objective.beta, objective.beta is None
+        self.smoother = Smoother(objective.neighborhood, xp)
+        self.common = float(objective.offsets.mean())
+        self._selectivities = xp.put(objective.selectivities)
+        # Rounding would choose between units that tie. The tilt lets the first win.
+        tilt = 16 * np.finfo(np.float64).eps * np.arange(len(objective.offsets))
+        offsets = self.smoother.average(xp.put(objective.offsets - self.common)[:, None])
+        self._offsets = offsets[:, 0] - xp.put(tilt * (xp.dtype == np.float64))
+
+    def minus_c(self, distances: Values) -> Values:
+        """Return the smoothed log-activities, negated, as (rows, units)."""
+        smoothed = self.smoother.convolve_rows(distances * self._selectivities)
+        smoothed *= self.smoother.corrections[:, 0]
+        smoothed -= self._offsets
+        return smoothed
+
+    def best(self, distances: Values) -> tuple[Values, Values]:
+        """Return argmax c and max c."""
+        minus_c = self.minus_c(distances)
+        values = -self.xp.module.amin(minus_c, axis=1)
+        return self.xp.smallest(minus_c, 1)[:, 0], values
+
+    def slopes(self, distances: Values) -> tuple[Values, Values, Values]:
+        """Return each row's winner, its energy, and the energy's slope by activity."""
+        if self.beta is None:
+            winners, values = self.best(distances)
+            return winners, values, self.smoother.around(winners)
+        module, c = self.xp.module, -self.minus_c(distances)
+        soft = module.exp(self.beta * (c - module.amax(c, axis=1)[:, None]))
+        soft /= soft.sum(axis=1)[:, None]
+        values = (soft * c).sum(axis=1)
+        by_c = soft * (1 + self.beta * (c - values[:, None]))
+        slopes = self.smoother.convolve_rows(by_c * self.smoother.corrections[:, 0])
+        return c.argmax(axis=1), values, slopes

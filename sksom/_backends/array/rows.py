@@ -1,0 +1,322 @@
+"""The back end in whole-array operations, for torch devices and for NumPy.
+
+NumPy serves what the compiled kernels do not take: gaps, and wide sparse rows.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sksom._backends import Survey
+from sksom._backends.array.blocks import (
+    Book,
+    DenseBlock,
+    GappyBlock,
+    GappyCosineBlock,
+    SparseBlock,
+    SparseCosineBlock,
+)
+from sksom._backends.array.density import dense_log_density, sparse_log_density
+from sksom._backends.array.energy import BlockEnergy
+from sksom._backends.array.namespace import Arrays, NumpyArrays, Values
+from sksom._backends.devices import on_host
+from sksom._backends.stored_rows import StoredRows, center_of, stays_sparse
+from sksom._core.activities import Moments
+from sksom._core.density import Mixture
+from sksom._core.energy import Objective, Sums
+from sksom._core.types import Array
+
+# Single precision must resolve this share of the squared gaps between prototypes.
+_RESOLUTION = 0.01
+_LEAST_BLOCK_ROWS = 32
+# In a tiny table many prototypes lie on one row, so all distances are measured directly.
+_DIRECT_VALUES = 2**18
+
+Task = Callable[[DenseBlock, Values], tuple[Values, ...]]
+
+
+@dataclass(frozen=True)
+class ArrayRows(StoredRows):
+    xp: Arrays = field(kw_only=True)
+    # The same rows as X, on the device.
+    resident: Values = field(default=None, kw_only=True)
+    # Takes the place of a row without any value.
+    stand_in: Array | None = field(default=None, kw_only=True)
+
+    def bounds(self) -> Array:
+        low, high = self._sparse_bounds() if stays_sparse(self.X) else self._dense_bounds()
+        if self.gaps and self.metric == "cosine":  # a row is shorter once it is complete
+            return np.where(low <= high, [low.clip(None, 0), high.clip(0)], [low, high])
+        return np.stack([low, high])
+
+    def _sparse_bounds(self) -> tuple[Array, Array]:
+        rows = self.to_matrix()[self._weights_of(slice(0, self.n_rows)) > 0]
+        has_zero = np.bincount(rows.indices, minlength=rows.shape[1]) < rows.shape[0]
+        low, high = np.where(has_zero, 0, [[np.inf], [-np.inf]]).astype(self.dtype)
+        known = ~np.isnan(rows.data)
+        np.minimum.at(low, rows.indices[known], rows.data[known])
+        np.maximum.at(high, rows.indices[known], rows.data[known])
+        return low, high
+
+    def _dense_bounds(self) -> tuple[Array, Array]:
+        xp = self.xp if self.xp.dtype == self.dtype else self._host
+        module, parts = xp.module, []
+        for rows in self._slabs(xp.block_values // self._row_size):
+            values, used = self._dense(rows, xp), xp.put(self._weights_of(rows) > 0) > 0
+            known = ~module.isnan(values) & used[:, None]
+            low = module.amin(module.where(known, values, np.inf), axis=0)
+            high = module.amax(module.where(known, values, -np.inf), axis=0)
+            parts.append(module.stack([low, high]))
+        (stacked,) = xp.fetch(module.stack(parts))
+        return stacked[:, 0].min(axis=0), stacked[:, 1].max(axis=0)
+
+    def survey(self, prototypes: Array) -> Survey:
+        book = self._book(prototypes)
+        labels, totals = [], 0
+
+        def task(block: DenseBlock, shares: Values) -> tuple[Values, Values]:
+            squared = block.squared(tilted=True)
+            winners = book.xp.smallest(squared, 1)[:, 0]
+            distances = self._distances(squared, book.xp)
+            return winners, self._moments(distances, shares, book.xp)
+
+        for winners, moments in self._map(task, book):
+            labels.append(winners)
+            totals = totals + moments
+        units, moments = book.xp.fetch(book.xp.module.concatenate(labels), totals)
+        return Survey(units, Moments(*moments.astype(np.float64)))
+
+    def nearest(self, prototypes: Array, count: int) -> tuple[Array, Array]:
+        book = self._book(prototypes)
+
+        def task(block: DenseBlock, shares: Values) -> tuple[Values, Values]:
+            units = book.xp.smallest(block.squared(tilted=True), count)
+            squared = [block.squared_to(units[:, rank]) for rank in range(count)]
+            return units, self._distances(book.xp.module.column_stack(squared), book.xp)
+
+        units, distances = self._by_row(task, book)
+        return units, distances.astype(self.dtype, copy=False)
+
+    def distances(self, prototypes: Array) -> Array:
+        book = self._book(prototypes)
+        out, done = np.empty((self.n_rows, len(prototypes)), self.dtype), 0
+        # The answer is rows x units, so it leaves the device a block at a time.
+        for (part,) in self._map(lambda block, _: (self._exact_distances(block),), book):
+            out[done : done + len(part)] = book.xp.fetch(part)[0]
+            done += len(part)
+        return out
+
+    def energies(self, prototypes: Array, objective: Objective) -> tuple[Array, Array]:
+        book = self._book(prototypes)
+        energy = BlockEnergy(objective, book.xp)
+        winners, energies = self._by_row(
+            lambda block, _: energy.best(self._exact_distances(block)), book
+        )
+        return winners, energies.astype(np.float64) + energy.common
+
+    def log_density(self, mixture: Mixture) -> Array:
+        if stays_sparse(self.X):
+            candidates = self.nearest(mixture.means, mixture.n_summed)[0]
+            return sparse_log_density(self.to_matrix(), candidates, mixture)
+        book = self._book(mixture.means)
+        density = dense_log_density(mixture, book)
+        row_size = mixture.directions[0].size if self.X.shape[1] > 3 else mixture.means.size
+        (scores,) = self._by_row(lambda block, _: (density(block),), book, row_size)
+        return scores.astype(np.float64)
+
+    def ordering_sums(self, prototypes: Array, objective: Objective) -> Sums:
+        book = self._book(prototypes)
+        xp, energy = book.xp, BlockEnergy(objective, book.xp)
+
+        def task(block: DenseBlock, shares: Values) -> tuple[Values, ...]:
+            squared = block.squared(tilted=True)
+            winners, column = xp.smallest(squared, 1)[:, 0], shares[:, None]
+            moments = self._moments(self._distances(squared, xp), shares, xp)
+            parts = [block.pulling(winners) * column, column]
+            parts += [block.observed * column] if self.gaps else []
+            return moments, *(xp.sum_by(winners, part, len(prototypes)) for part in parts)
+
+        def probe(block: DenseBlock, shares: Values) -> tuple[Values]:
+            return (shares @ energy.best(self._exact_distances(block))[1],)
+
+        # Squared distances let each winner's rows be summed first and spread after.
+        moments, *by_winner = self._total(task, book)
+        smoother = energy.smoother
+        toward, mass, *observed = (
+            smoother.convolve(smoother.corrections * sums) for sums in by_winner
+        )
+        (value,) = self._probe()._total(probe, book)
+        masses = xp.module.stack([mass[:, 0]] * 3)
+        return self._sums(book, moments, value, energy.common, masses, toward, *observed)
+
+    def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
+        book = self._book(prototypes, widest=objective.beta is not None)
+        xp, energy = book.xp, BlockEnergy(objective, book.xp)
+
+        def task(block: DenseBlock, shares: Values) -> tuple[Values, ...]:
+            distances = self._exact_distances(block)
+            moments = self._moments(distances, shares, xp)
+            winners, values, share = energy.slopes(distances)
+            strength = share
+            if self.metric == "euclidean":
+                xp.module.clip(distances, objective.floor, None, out=distances)
+                strength = xp.module.divide(share, distances, out=distances)
+            mass = shares @ strength
+            if energy.hard:
+                sizes = mass, shares @ share
+            else:  # some are negative, and a mass of their sizes bounds the steps
+                sizes = shares @ abs(strength), shares @ abs(share)
+            parts = [block.pulling(winners)] + [block.observed] * self.gaps
+            pulled = (((part * shares[:, None]).T @ strength).T for part in parts)
+            return moments, shares @ values, xp.module.stack([mass, *sizes]), *pulled
+
+        moments, value, *sums = self._total(task, book)
+        return self._sums(book, moments, value, energy.common, *sums)
+
+    def _sums(
+        self,
+        book: Book,
+        moments: Values,
+        energy: Values,
+        offset: float,
+        masses: Values,
+        toward: Values,
+        *observed: Values,
+    ) -> Sums:
+        """Bring a step's sums to the host. This is the step's only round trip."""
+        if observed and stays_sparse(self.X):
+            observed = (observed[0] + masses[0][:, None],)
+        toward -= (observed[0] if observed else masses[0][:, None]) * book.points
+        fetched = book.xp.fetch(toward, masses, moments, energy, *observed)
+        pull, (_, mass, support), moments, energy, *by_column = fetched
+        return Sums(
+            pull.astype(self.dtype, order="C", copy=False),
+            mass.astype(np.float64),
+            support.astype(np.float64),
+            Moments(*moments.astype(np.float64)),
+            float(energy) + offset,
+            by_column[0].astype(self.dtype) if by_column else None,
+        )
+
+    def _book(self, prototypes: Array, *, widest: bool = False) -> Book:
+        centered = not stays_sparse(self.X) and not (self.gaps and self.metric == "cosine")
+        center = center_of(prototypes) if centered else np.zeros_like(prototypes[0])
+        xp = self.xp.widest() if widest else self.xp
+        if xp.dtype == np.float32 and _too_far_apart(prototypes, center):
+            xp = xp.widest() if xp.widest().dtype == np.float64 else self._host.widest()
+        return Book(prototypes, center, xp)
+
+    def _map(
+        self, task: Task, book: Book, row_size: int = 0
+    ) -> Iterable[tuple[Values, ...]]:
+        """Run a task on each block, with its rows' shares of the whole weight."""
+        xp, total = book.xp, self._total_weight
+        stored = self._row_size if stays_sparse(self.X) else self.X.shape[1]
+        size = xp.block_values // max(len(book.points), stored, row_size)
+        shares = None if self.weights is None else xp.put(self.weights / total)
+        # Uploads make the host wait too, so a resident batch needs only this one.
+        rows = self
+        if self.resident is not None and self.indices is not None:
+            rows = replace(self, indices=xp.put_indices(self.indices))
+
+        def run(part: slice) -> tuple[Values, ...]:
+            block = rows._block(part, book)
+            if shares is None:
+                return task(block, xp.module.full_like(block.lift, 1 / total))
+            return task(block, shares[part])
+
+        return xp.map(run, self.n_rows, max(size, _LEAST_BLOCK_ROWS))
+
+    def _total(self, task: Task, book: Book) -> Iterable[Values]:
+        def add(totals: Iterable[Values], parts: Iterable[Values]) -> Any:
+            return [total + part for total, part in zip(totals, parts, strict=True)]
+
+        return reduce(add, self._map(task, book))
+
+    def _by_row(self, task: Task, book: Book, row_size: int = 0) -> list[Array]:
+        answers = zip(*self._map(task, book, row_size), strict=True)
+        return book.xp.fetch(*map(book.xp.module.concatenate, answers))
+
+    def _block(self, rows: slice, book: Book) -> DenseBlock:
+        xp, cosine = book.xp, self.metric == "cosine"
+        if stays_sparse(self.X):
+            values = self._prepared(self._given(rows)).astype(xp.dtype, copy=False)
+            if cosine and self.gaps:
+                return SparseCosineBlock(values, book, xp.put(np.zeros(values.shape[0])))
+            return SparseBlock(
+                values, book, xp.put(cosine & (abs(values).sum(axis=1) == 0))
+            )
+        # Where a device lacks the rows' precision, the host takes their offset off first.
+        place = xp if xp.dtype.itemsize >= self.dtype.itemsize else self._host
+        values = self._dense(rows, place)
+        if self.stand_in is not None:
+            empty = place.module.isnan(values).all(axis=1)[:, None]
+            values = place.module.where(empty, place.put(self.stand_in), values)
+        # This puts a zero row at a right angle to every prototype.
+        lift = xp.put(~(values != 0).any(axis=1)) if cosine else None
+        values = xp.put(values - (book.placed_center if place is xp else book.center))
+        if lift is None:
+            lift = xp.module.zeros_like(values[:, 0])
+        kind = (GappyCosineBlock if cosine else GappyBlock) if self.gaps else DenseBlock
+        return kind(values, book, lift)
+
+    def _dense(self, rows: slice, xp: Arrays) -> Values:
+        """Return some rows on the device, and for the cosine metric of length 1."""
+        stored = self.X if self.resident is None else self.resident
+        values = stored[rows if self.indices is None else self.indices[rows]]
+        if sparse.issparse(values):
+            values = values.toarray()
+        values = xp.put(on_host(values) if xp.module is np else values)
+        if self.metric != "cosine":
+            return values
+        lengths = xp.module.nansum(values**2, axis=1)[:, None] ** 0.5
+        return values / xp.module.where(lengths > 0, lengths, 1)
+
+    def _distances(self, squared: Values, xp: Arrays) -> Values:
+        """Turn squared distances into the metric's, in place."""
+        distances = xp.module.clip(squared, 0, None, out=squared)
+        if self.metric == "euclidean":
+            distances **= 0.5
+        elif self.metric == "cosine":
+            distances *= 0.5
+        return distances
+
+    def _moments(self, distances: Values, shares: Values, xp: Arrays) -> Values:
+        wide, scale = xp.widest(), 1
+        if self.metric == "sqeuclidean":  # fourth powers would leave the type's range
+            largest = distances.max().clip(np.finfo(xp.dtype).tiny)
+            distances, scale = distances / largest, wide.put(largest)
+        first, second = wide.put(shares @ distances), wide.put(shares @ distances**2)
+        return xp.module.stack([first * scale, second * scale**2])
+
+    def _exact_distances(self, block: DenseBlock) -> Values:
+        """Return all distances. Cancellation spoils the shortest, so that is redone."""
+        xp, points = block.book.xp, block.book.points
+        tiny = self.n_rows * len(points) * points.shape[1] <= _DIRECT_VALUES
+        if tiny and type(block) is DenseBlock:
+            gaps = block.values[:, None] - points
+            return self._distances((gaps**2).sum(axis=2) + block.lift[:, None], xp)
+        squared = block.squared()
+        units = xp.smallest(squared, 1)[:, 0]
+        distances = self._distances(squared, xp)
+        lanes = xp.module.cumsum(xp.module.ones_like(units), 0) - 1
+        distances[lanes, units] = self._distances(block.squared_to(units), xp)
+        return distances
+
+    @property
+    def _host(self) -> Arrays:
+        return NumpyArrays(self.dtype, self.workers)
+
+
+def _too_far_apart(prototypes: Array, center: Array) -> bool:
+    """Tell whether a product in single precision would confuse many prototypes."""
+    some = np.arange(0, len(prototypes) - 1, -(-len(prototypes) // 64))
+    gaps = ((prototypes[some + 1] - prototypes[some]) ** 2).sum(axis=1)
+    rounding = (
+        16 * np.finfo(np.float32).eps * ((prototypes[some] - center) ** 2).sum(axis=1)
+    )
+    return bool(np.sum(rounding > _RESOLUTION * gaps) > len(some) / 10)

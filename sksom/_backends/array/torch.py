@@ -1,0 +1,104 @@
+"""Arrays on a torch device."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sksom._backends.array.namespace import Values
+from sksom._backends.threads import Workers
+from sksom._core.types import Array
+
+# A CPU is fastest on blocks that stay in its cache.
+_CPU_BLOCK_VALUES = 2**19
+_GROUP_WIDTH = 128
+_MOST_BLOCK_VALUES = 2**27
+# A block needs about ten temporary arrays, and the rows may take half of the memory.
+_BLOCKS_IN_FREE_MEMORY = 40
+
+
+class TorchArrays:
+    module = torch
+
+    def __init__(self, dtype: np.dtype, device: torch.device) -> None:
+        self.device = device
+        self.dtype = np.dtype(np.float32) if device.type == "mps" else np.dtype(dtype)
+        self._dtype = getattr(torch, self.dtype.name)
+        self.map = Workers(None).map  # torch has threads of its own
+
+    @property
+    def block_values(self) -> int:
+        if self.device.type == "cpu":
+            return _CPU_BLOCK_VALUES
+        affordable = free_bytes(self.device) // (
+            _BLOCKS_IN_FREE_MEMORY * self.dtype.itemsize
+        )
+        # A power of two seldom changes with the memory, so rounding seldom does.
+        return min(1 << max(affordable.bit_length() - 1, 0), _MOST_BLOCK_VALUES)
+
+    def widest(self) -> Self:
+        return type(self)(np.dtype(np.float64), self.device)
+
+    def full_precision(self) -> AbstractContextManager:
+        """Switch off an autocast that the caller may be in."""
+        if not torch.amp.is_autocast_available(self.device.type):
+            return nullcontext()
+        return torch.autocast(self.device.type, enabled=False)
+
+    def put(self, values: Values) -> Tensor:
+        if not isinstance(values, Tensor):
+            values = np.require(values, self.dtype, ["C", "W"])
+            # NumPy calls a reversed axis of length 1 contiguous, and torch does not.
+            values = torch.from_numpy(values.copy() if min(values.strides) < 0 else values)
+        return values.detach().to(self.device, self._dtype)
+
+    def put_indices(self, indices: Array) -> Tensor:
+        return torch.tensor(indices).to(self.device)
+
+    def fetch(self, *parts: Tensor) -> list[Array]:
+        if self.device.type == "cpu" or len(parts) == 1:
+            return [to_host(part) for part in parts]
+        packed = [part.reshape(-1).contiguous().view(torch.uint8) for part in parts]
+        ends = np.cumsum([len(part) for part in packed])
+        pieces = np.split(to_host(torch.cat(packed)), ends[:-1])
+        return [
+            piece.copy().view(str(part.dtype).removeprefix("torch.")).reshape(part.shape)
+            for piece, part in zip(pieces, parts, strict=True)
+        ]
+
+    def smallest(self, values: Tensor, count: int) -> Tensor:
+        if count > 1:
+            return values.topk(count, largest=False).indices
+        length = values.shape[1]
+        width = max(n for n in range(1, min(length, _GROUP_WIDTH) + 1) if length % n == 0)
+        # On a CPU only a minimum without a position is vectorised, so narrow it down.
+        groups = values.reshape(len(values), -1, width)
+        group = groups.amin(dim=2).argmin(dim=1, keepdim=True)
+        return group * width + groups.take_along_dim(group[..., None], dim=1).argmin(dim=2)
+
+    def sum_by(self, groups: Tensor, rows: Tensor, n_groups: int) -> Tensor:
+        return rows.new_zeros(n_groups, rows.shape[1]).index_add_(0, groups, rows)
+
+    def keep(self, X: Values, block_rows: int) -> Tensor | None:
+        """Move rows to the device for good, if they leave room to work."""
+        size = len(X) * X.shape[1] * self.dtype.itemsize
+        if self.device.type == "cpu" or 2 * size > free_bytes(self.device):
+            return None
+        kept = torch.empty(X.shape, dtype=self._dtype, device=self.device)
+        for start in range(0, len(X), block_rows):
+            kept[start : start + block_rows] = self.put(X[start : start + block_rows])
+        return kept
+
+
+def to_host(values: Tensor) -> Array:
+    """The only way back from a device, and so the only place that waits for it."""
+    return values.numpy(force=True)
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached

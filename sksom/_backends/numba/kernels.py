@@ -1,0 +1,362 @@
+"""The compiled loops of the map.
+
+Distances are held for one block of rows at a time, as (units, rows). With the rows
+along the last axis every pass over a block vectorises, whatever the grid's shape.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from sksom._backends.jit import kernel
+from sksom._core.grid import Neighborhood
+from sksom._core.types import Array
+
+# Values closer than this, relatively, are tied, and the lowest unit wins. Rounding
+# would otherwise choose between prototypes that have converged on the same point.
+_TIE = 1e-10
+# A winner pulls on no unit whose neighbourhood weight is smaller.
+_FAINTEST_PULL = 1e-6
+
+
+class Span(NamedTuple):
+    """The rows ``X[indices]``."""
+
+    X: Array
+    indices: Array
+    weights: Array
+    # Added to each row's squared distances. It puts a zero row at a right angle to
+    # every prototype under the cosine metric.
+    lift: Array
+
+
+class Codebook(NamedTuple):
+    """Prototypes, prepared so that one matrix product gives squared distances."""
+
+    prototypes: Array
+    center: Array
+    expanded: Array  # [-2 p, |p|^2, 1] for centred p, to meet [x, 1, |x|^2]
+    eps: float
+    root: bool  # the metric is the root of the squared distance ...
+    factor: float  # ... or this multiple of it
+    block: int
+
+
+@kernel
+def expand(prototypes: Array, center: Array, expanded: Array) -> None:
+    n_features = len(center)
+    for unit in range(len(prototypes)):
+        norm = 0.0
+        for k in range(n_features):
+            value = prototypes[unit, k] - center[k]
+            expanded[unit, k] = -(value + value)
+            norm += value * value
+        expanded[unit, n_features] = norm
+        expanded[unit, n_features + 1] = 1
+
+
+@kernel
+def _squared_gap(X: Array, row: int, prototypes: Array, unit: int) -> float:
+    total = X.dtype.type(0)
+    for k in range(X.shape[1]):
+        gap = X[row, k] - prototypes[unit, k]
+        total += gap * gap
+    return total
+
+
+@kernel
+def _squared_block(
+    span: Span, start: int, book: Codebook, centered: Array, buffer: Array
+) -> tuple[Array, Array]:
+    """Return a block's squared distances, and the norms that bound their rounding."""
+    X, center = span.X, book.center
+    size = min(book.block, len(span.indices) - start)
+    n_units, n_features = book.prototypes.shape
+    norms = np.empty(size, X.dtype)
+    for lane in range(size):
+        row = span.indices[start + lane]
+        norm = X.dtype.type(0)
+        for k in range(n_features):
+            value = X[row, k] - center[k]
+            centered[lane, k] = value
+            norm += value * value
+        norms[lane] = norm + span.lift[start + lane]
+        centered[lane, n_features] = 1
+        centered[lane, n_features + 1] = norms[lane]
+    squared = buffer[: n_units * size].reshape(n_units, size)
+    np.dot(book.expanded, centered[:size].T, squared)
+    return squared, norms
+
+
+@kernel
+def _to_metric(block: Array, book: Codebook) -> None:
+    values = block.reshape(block.size)
+    zero, factor = block.dtype.type(0), block.dtype.type(book.factor)
+    if book.root:
+        for at in range(len(values)):
+            values[at] = np.sqrt(values[at] if values[at] > zero else zero)
+    else:
+        for at in range(len(values)):
+            values[at] = factor * (values[at] if values[at] > zero else zero)
+
+
+@kernel
+def _distance_block(
+    span: Span, start: int, book: Codebook, centered: Array, buffer: Array
+) -> Array:
+    """Return a block's distances, with those lost to cancellation measured directly."""
+    block, limits = _squared_block(span, start, book, centered, buffer)
+    n_units, size = block.shape
+    for lane in range(size):
+        limits[lane] *= book.eps**0.4
+    for unit in range(n_units):
+        any_short = False
+        for lane in range(size):
+            any_short |= block[unit, lane] < limits[lane]
+        if any_short:
+            for lane in range(size):
+                if block[unit, lane] < limits[lane]:
+                    row = span.indices[start + lane]
+                    block[unit, lane] = _squared_gap(span.X, row, book.prototypes, unit)
+    _to_metric(block, book)
+    return block
+
+
+@kernel
+def _add_moments(block: Array, weights: Array, moments: Array) -> None:
+    for unit in range(block.shape[0]):
+        first = second = 0.0
+        for lane in range(block.shape[1]):
+            weighted = weights[lane] * block[unit, lane]
+            first += weighted
+            second += weighted * block[unit, lane]
+        moments[0, unit] += first
+        moments[1, unit] += second
+
+
+@kernel
+def _two_least(block: Array) -> tuple[Array, Array, Array]:
+    """Return each column's argmin, its least value and its second least."""
+    n_units, size = block.shape
+    where = np.empty(size, np.int32)
+    least = np.empty(size, block.dtype)
+    second = np.empty(size, block.dtype)
+    for lane in range(size):
+        where[lane], least[lane], second[lane] = 0, np.inf, np.inf
+    for unit in range(n_units):
+        label = np.int32(unit)
+        for lane in range(size):
+            value, best, runner_up = block[unit, lane], least[lane], second[lane]
+            wins = value < best
+            loser = best if wins else value
+            second[lane] = loser if loser < runner_up else runner_up
+            least[lane] = value if wins else best
+            where[lane] = label if wins else where[lane]
+    return where, least, second
+
+
+@kernel
+def _settle_tie(
+    X: Array, row: int, prototypes: Array, column: Array, limit: float, norm: float
+) -> int:
+    """Return the nearest of the units within ``limit``, by direct measurement."""
+    winner, to_beat = 0, np.inf
+    for unit in range(len(column)):
+        if column[unit] <= limit:
+            squared = _squared_gap(X, row, prototypes, unit)
+            if squared < to_beat:
+                winner, to_beat = unit, squared * (1 - _TIE) - _TIE**2 * norm
+    return winner
+
+
+@kernel
+def find_nearest(
+    span: Span, book: Codebook, units: Array, squared: Array, moments: Array
+) -> None:
+    """Fill in each row's nearest units, in order.
+
+    Their squared distances and the sums for the moments follow, unless those arrays
+    are empty.
+    """
+    X, prototypes = span.X, book.prototypes
+    centered = np.empty((book.block, X.shape[1] + 2), X.dtype)
+    buffer = np.empty(book.block * len(prototypes), X.dtype)
+    rounding = max(book.eps * (16 + 2 * math.sqrt(X.shape[1])), _TIE)
+    for start in range(0, len(span.indices), book.block):
+        block, norms = _squared_block(span, start, book, centered, buffer)
+        for rank in range(units.shape[1]):
+            where, least, second = _two_least(block)
+            for lane in range(len(where)):
+                at = start + lane
+                row, unit = span.indices[at], where[lane]
+                limit = least[lane] + rounding * (norms[lane] + abs(least[lane]))
+                if second[lane] <= limit:
+                    column = block[:, lane]
+                    unit = _settle_tie(X, row, prototypes, column, limit, norms[lane])
+                units[at, rank] = unit
+                if squared.size:
+                    gap = _squared_gap(X, row, prototypes, unit)
+                    squared[at, rank] = gap + span.lift[at]
+                if rank + 1 < units.shape[1]:
+                    block[unit, lane] = np.inf
+        if moments.size:
+            _to_metric(block, book)
+            _add_moments(block, span.weights[start:], moments)
+
+
+@kernel
+def fill_distances(span: Span, book: Codebook, out: Array) -> None:
+    centered = np.empty((book.block, span.X.shape[1] + 2), out.dtype)
+    buffer = np.empty(book.block * out.shape[1], out.dtype)
+    for start in range(0, len(out), book.block):
+        block = _distance_block(span, start, book, centered, buffer)
+        for first in range(0, block.shape[0], 8):  # tiles keep the transpose in cache
+            for lane in range(block.shape[1]):
+                for unit in range(first, min(first + 8, block.shape[0])):
+                    out[start + lane, unit] = block[unit, lane]
+
+
+@kernel
+def _wrapped(position: int, length: int, periodic: bool) -> int:
+    """Return the index of a position on one grid axis, or -1 beyond an edge."""
+    if 0 <= position < length:
+        return position
+    return position % length if periodic else -1
+
+
+@kernel
+def _add_shifted(target: Array, source: Array, shift: int, weight: float) -> None:
+    """Add ``weight * source[at + shift]`` to ``target[at]``, wherever both exist."""
+    factor = target.dtype.type(weight)
+    # Unsigned indices spare the test for negative ones, which would stop vectorisation.
+    to, start = np.uintp(max(-shift, 0)), np.uintp(max(shift, 0))
+    for at in range(np.uintp(max(len(target) - abs(shift), 0))):
+        target[to + at] += factor * source[start + at]
+
+
+@kernel
+def convolve(hood: Neighborhood, values: Array, out: Array) -> None:
+    """Apply the unnormalised Gaussian to ``values``, which has a row for each unit."""
+    width = values.shape[1]
+    length = hood.cols * width
+    lines, out_lines = values.reshape(-1, length), out.reshape(-1, length)
+    gathered = np.empty(length, values.dtype)
+    for row in range(hood.rows):
+        target = out_lines[row]
+        for at in range(length):
+            target[at] = 0
+        # Hexagonal rows an odd number of steps away are staggered against this one.
+        for parity in range(1 + hood.hexagonal):
+            for at in range(length):
+                gathered[at] = 0
+            for tap, offset in enumerate(hood.row_offsets):
+                source = _wrapped(row + offset, hood.rows, hood.periodic)
+                if source >= 0 and (offset & 1 == parity or not hood.hexagonal):
+                    _add_shifted(gathered, lines[source], 0, hood.row_weights[tap])
+            stagger = 1 + parity * (1 - 2 * (row & 1))
+            for tap, offset in enumerate(hood.col_offsets):
+                shift, weight = offset * width, hood.col_weights[stagger, tap]
+                _add_shifted(target, gathered, shift, weight)
+                if hood.periodic:
+                    around = shift - length if shift > 0 else shift + length
+                    _add_shifted(target, gathered, around, weight)
+
+
+@kernel
+def find_winners(
+    span: Span,
+    book: Codebook,
+    hood: Neighborhood,
+    scaling: Array,
+    winners: Array,
+    energies: Array,
+    moments: Array,
+) -> None:
+    """Fill in each row's argmax c and max c, and add to the sums for the moments.
+
+    ``scaling`` holds s, o and the factor that makes a unit's Gaussian sum to 1.
+    """
+    n_units, dtype = len(book.prototypes), span.X.dtype
+    centered = np.empty((book.block, span.X.shape[1] + 2), dtype)
+    buffer = np.empty(book.block * n_units, dtype)
+    smoothed = np.empty(book.block * n_units, dtype)
+    for start in range(0, len(winners), book.block):
+        block = _distance_block(span, start, book, centered, buffer)
+        size = block.shape[1]
+        _add_moments(block, span.weights[start:], moments)
+        for unit in range(n_units):
+            selectivity, offset = scaling[0, unit], scaling[1, unit]
+            for lane in range(size):
+                block[unit, lane] = selectivity * block[unit, lane] - offset
+        minus_c = smoothed[: n_units * size].reshape(n_units, size)
+        convolve(hood, block, minus_c)
+        for unit in range(n_units):
+            correction = scaling[2, unit]
+            for lane in range(size):
+                minus_c[unit, lane] *= correction
+        where, least, second = _two_least(minus_c)
+        for lane in range(size):
+            unit, limit = where[lane], least[lane] + _TIE * abs(least[lane])
+            if second[lane] <= limit:
+                unit = 0
+                while minus_c[unit, lane] > limit:
+                    unit += 1
+            winners[start + lane] = unit
+            energies[start + lane] = -least[lane]
+
+
+@kernel
+def add_pulls(
+    span: Span,
+    order: Array,
+    starts: Array,
+    prototypes: Array,
+    hood: Neighborhood,
+    corrections: Array,
+    floor: float,
+    pull: Array,
+    totals: Array,
+    units: slice,
+) -> None:
+    """Add the pull, mass and support that a range of units gets from grouped rows.
+
+    A positive ``floor`` selects Euclidean distances. Each unit gathers its own sums,
+    so threads share no output and need no copies to merge.
+    """
+    X = span.X
+    for unit in range(units.start, units.stop):
+        unit_row, unit_col = divmod(unit, hood.cols)
+        mass = support = 0.0
+        for row_tap, row_offset in enumerate(hood.row_offsets):
+            grid_row = _wrapped(unit_row + row_offset, hood.rows, hood.periodic)
+            stagger = 1 + hood.hexagonal * ((grid_row & 1) - (unit_row & 1))
+            for col_tap, col_offset in enumerate(hood.col_offsets):
+                grid_col = _wrapped(unit_col + col_offset, hood.cols, hood.periodic)
+                closeness = hood.row_weights[row_tap] * hood.col_weights[stagger, col_tap]
+                if grid_row < 0 or grid_col < 0 or closeness < _FAINTEST_PULL:
+                    continue
+                winner = grid_row * hood.cols + grid_col
+                for position in range(starts[winner], starts[winner + 1]):
+                    row = span.indices[order[position]]
+                    share = span.weights[order[position]] * closeness * corrections[winner]
+                    support += share
+                    if floor > 0:
+                        gap = math.sqrt(_squared_gap(X, row, prototypes, unit))
+                        share /= max(gap, floor)
+                    mass += share
+                    strength = X.dtype.type(share)
+                    for k in range(X.shape[1]):
+                        pull[unit, k] += strength * (X[row, k] - prototypes[unit, k])
+        totals[0, unit] += mass
+        totals[1, unit] += support
+
+
+@kernel
+def widen_bounds(span: Span, bounds: Array) -> None:
+    for at, row in enumerate(span.indices):
+        if span.weights[at] > 0:
+            for k in range(span.X.shape[1]):
+                value, low, high = span.X[row, k], bounds[0, k], bounds[1, k]
+                bounds[0, k] = value if value < low else low
+                bounds[1, k] = value if value > high else high

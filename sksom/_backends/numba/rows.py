@@ -1,0 +1,243 @@
+"""The CPU back end: compiled kernels on a pool of threads.
+
+Work is cut by the problem's shape alone and added up in order, so results do not depend
+on the number of threads.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from sksom._backends import Survey
+from sksom._backends.array.namespace import NumpyArrays
+from sksom._backends.array.rows import ArrayRows
+from sksom._backends.indexing import group_by_unit
+from sksom._backends.numba import kernels
+from sksom._backends.numba.density import fill_log_density
+from sksom._backends.stored_rows import SCRATCH_SIZE, StoredRows, center_of
+from sksom._core.activities import Moments
+from sksom._core.density import Mixture
+from sksom._core.energy import Objective, Sums
+from sksom._core.grid import Grid, Neighborhood
+from sksom._core.types import Array
+
+# Multiplications in one task: enough to repay a thread, few enough to stop on Ctrl-C.
+_LEAST_WORK, _MOST_WORK = 2**24, 2**30
+_OWN_ROWS_ONLY = Grid(1, 1).neighborhood(0)
+
+
+@dataclass(frozen=True)
+class NumbaRows(StoredRows):
+    """Complete rows. Sparse ones are made dense a span at a time."""
+
+    def bounds(self) -> Array:
+        def task(rows: slice) -> Array:
+            bounds = np.full((2, self.X.shape[1]), [[np.inf], [-np.inf]], self.dtype)
+            kernels.widen_bounds(self._span(rows), bounds)
+            return bounds
+
+        parts = np.array([*self.workers.map(task, self.n_rows, self._slab_rows)])
+        return np.stack([parts[:, 0].min(axis=0), parts[:, 1].max(axis=0)])
+
+    def survey(self, prototypes: Array) -> Survey:
+        book = self._codebook(prototypes)
+        labels = np.empty((self.n_rows, 1), np.intp)
+        unwanted = np.empty((0, 0), self.dtype)
+
+        def task(rows: slice) -> Array:
+            span, totals = self._span(rows), np.zeros((2, len(prototypes)))
+            kernels.find_nearest(span, book, labels[rows], unwanted, totals)
+            return np.vstack([totals, np.full(len(prototypes), span.weights.sum())])
+
+        totals = sum(self.workers.map(task, self.n_rows, self._task_rows(book)))
+        return Survey(labels[:, 0], _moments(totals))
+
+    def nearest(self, prototypes: Array, count: int) -> tuple[Array, Array]:
+        book = self._codebook(prototypes)
+        units = np.empty((self.n_rows, count), np.intp)
+        squared = np.empty((self.n_rows, count), self.dtype)
+
+        def task(rows: slice) -> None:
+            span, unwanted = self._span(rows), np.empty((0, 0))
+            kernels.find_nearest(span, book, units[rows], squared[rows], unwanted)
+
+        self.workers.run(task, self.n_rows, self._task_rows(book))
+        squared *= book.factor
+        return units, np.sqrt(squared, out=squared) if book.root else squared
+
+    def distances(self, prototypes: Array) -> Array:
+        book = self._codebook(prototypes)
+        out = np.empty((self.n_rows, len(prototypes)), self.dtype)
+        self.workers.run(
+            lambda rows: kernels.fill_distances(self._span(rows), book, out[rows]),
+            self.n_rows,
+            self._task_rows(book),
+        )
+        return out
+
+    def energies(self, prototypes: Array, objective: Objective) -> tuple[Array, Array]:
+        return self._winners(prototypes, objective)[:2]
+
+    def log_density(self, mixture: Mixture) -> Array:
+        book, out = self._codebook(mixture.means), np.empty(self.n_rows)
+        n_candidates = mixture.n_summed if mixture.n_summed < len(mixture.means) else 0
+        mixture = mixture._replace(directions=_read_only(mixture.directions))
+        unwanted = np.empty((0, 0), self.dtype), np.empty((0, 0))
+
+        def task(rows: slice) -> None:
+            span = self._span(rows)
+            candidates = np.empty((len(span.indices), n_candidates), np.intp)
+            if n_candidates:
+                kernels.find_nearest(span, book, candidates, *unwanted)
+            fill_log_density(span.X, span.indices, candidates, mixture, out[rows])
+
+        self.workers.run(task, self.n_rows, self._task_rows(book))
+        return out
+
+    def ordering_sums(self, prototypes: Array, objective: Objective) -> Sums:
+        labels, moments = self.survey(prototypes)
+        hood = objective.neighborhood
+        alone = _OWN_ROWS_ONLY._replace(rows=hood.rows, cols=hood.cols)
+        pull, hits, _ = self._pulls(prototypes, labels, alone, floor=0.0)
+
+        # Squared distances let each winner's rows be summed first and spread after.
+        centered = prototypes - center_of(prototypes)
+        corrections = _corrections(hood)
+        pull += _column(hits, self.dtype) * centered
+        pull *= _column(corrections, self.dtype)
+        pull = _convolve(hood, pull)
+        mass = _convolve(hood, (hits * corrections)[:, None])[:, 0]
+        pull -= _column(mass, self.dtype) * centered
+
+        probe = self._probe()
+        energy = probe.energies(prototypes, objective)[1] @ probe._shares()
+        return Sums(pull, mass, mass, moments, float(energy))
+
+    def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
+        if objective.beta is not None or self._pulls_densely(objective.neighborhood):
+            rows = ArrayRows(**vars(self), xp=NumpyArrays(self.dtype, self.workers))
+            return rows.energy_sums(prototypes, objective)
+        winners, energies, moments = self._winners(prototypes, objective)
+        floor = objective.floor if self.metric == "euclidean" else 0.0
+        pulls = self._pulls(prototypes, winners, objective.neighborhood, floor)
+        return Sums(*pulls, moments, float(energies @ self._shares()))
+
+    def _pulls_densely(self, hood: Neighborhood) -> bool:
+        """Tell whether wide rows pull on so many units that a matrix product is faster."""
+        taps = len(hood.row_offsets) * len(hood.col_offsets)
+        if max(hood.rows, hood.cols) > 256:  # its matrices are a side's length squared
+            return False
+        return self.X.shape[1] >= 128 and taps >= max(hood.rows * hood.cols / 4, 150)
+
+    def _winners(
+        self, prototypes: Array, objective: Objective
+    ) -> tuple[Array, Array, Moments]:
+        book, hood = self._codebook(prototypes), objective.neighborhood
+        # The common part of the offsets would swallow small s * d in single precision.
+        common = objective.offsets.mean()
+        scaling = np.array(
+            [objective.selectivities, objective.offsets - common, _corrections(hood)],
+            self.dtype,
+        )
+        winners, energies = np.empty(self.n_rows, np.intp), np.empty(self.n_rows)
+
+        def task(rows: slice) -> Array:
+            span, totals = self._span(rows), np.zeros((2, len(prototypes)))
+            kernels.find_winners(
+                span, book, hood, scaling, winners[rows], energies[rows], totals
+            )
+            return np.vstack([totals, np.full(len(prototypes), span.weights.sum())])
+
+        totals = sum(self.workers.map(task, self.n_rows, self._task_rows(book)))
+        return winners, energies + common, _moments(totals)
+
+    def _pulls(
+        self, prototypes: Array, winners: Array, hood: Neighborhood, floor: float
+    ) -> tuple[Array, Array, Array]:
+        n_units = len(prototypes)
+        pull, totals = np.zeros(prototypes.shape, self.dtype), np.zeros((2, n_units))
+        model = (_read_only(prototypes), hood, _corrections(hood), floor)
+        taps = min(len(hood.row_offsets) * len(hood.col_offsets), n_units)
+        shares = self._shares()
+        for rows in self._slabs(self._slab_rows):
+            span = self._span(rows)._replace(weights=_read_only(shares[rows]))
+            inputs = (span, *group_by_unit(winners[rows], n_units), *model)
+            work = 8 * taps * len(span.indices) * (prototypes.shape[1] + 16)
+            n_tasks = int(np.clip(work // _LEAST_WORK, 1, 32))
+
+            task = partial(kernels.add_pulls, *inputs, pull, totals)
+            self.workers.run(task, n_units, -(-n_units // n_tasks))
+        return pull, totals[0], totals[1]
+
+    def _span(self, rows: slice) -> kernels.Span:
+        """Hand rows to a kernel, in place if their type and layout allow it."""
+        X, size = self.X, rows.stop - rows.start
+        in_place = isinstance(X, np.ndarray) and X.flags.c_contiguous and X.flags.aligned
+        if not in_place or X.dtype != self.dtype or self.metric == "cosine":
+            X, indices = self._prepared(self._given(rows)), np.arange(size)
+        elif self.indices is None:
+            X, indices = X[rows], np.arange(size)
+        else:
+            indices = self.indices[rows]
+        lift = np.zeros(size, self.dtype)
+        if self.metric == "cosine":
+            lift[~X.any(axis=1)] = 1
+        weights = self._weights_of(rows)
+        return kernels.Span(*map(_read_only, (X, indices, weights, lift)))
+
+    def _codebook(self, prototypes: Array) -> kernels.Codebook:
+        n_units, n_features = prototypes.shape
+        prototypes, center = _read_only(prototypes), center_of(prototypes)
+        expanded = np.empty((n_units, n_features + 2), self.dtype)
+        kernels.expand(prototypes, center, expanded)
+        # Narrow data is bound by the cache, wide data by BLAS repacking the prototypes.
+        block = 128 if n_features < 128 else 512
+        while block > 1 and block * max(n_units, n_features) > SCRATCH_SIZE:
+            block //= 2  # a power of two fills whole vectors
+        return kernels.Codebook(
+            prototypes,
+            center,
+            expanded,
+            eps=float(np.finfo(self.dtype).eps),
+            root=self.metric == "euclidean",
+            factor=0.5 if self.metric == "cosine" else 1.0,
+            block=block,
+        )
+
+    def _task_rows(self, book: kernels.Codebook) -> int:
+        n_units, n_features = book.prototypes.shape
+        work_per_row = n_units * (n_features + 32)
+        work = np.clip(self.n_rows * work_per_row // 32, _LEAST_WORK, _MOST_WORK)
+        rows = min(int(work) // work_per_row, self._slab_rows)
+        return book.block * max(rows // book.block, 1)
+
+    def _shares(self) -> Array:
+        return self._weights_of(slice(0, self.n_rows)) / self._total_weight
+
+
+def _read_only(array: Array) -> Array:
+    """Give writable and read-only arrays one type, so that kernels compile once."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def _convolve(hood: Neighborhood, values: Array) -> Array:
+    out = np.empty_like(values, order="C")
+    kernels.convolve(hood, np.ascontiguousarray(values), out)
+    return out
+
+
+def _corrections(hood: Neighborhood) -> Array:
+    """Return the factors that make each unit's Gaussian sum to 1 (ZPC, eq. 26)."""
+    return 1 / _convolve(hood, np.ones((hood.rows * hood.cols, 1)))[:, 0]
+
+
+def _column(values: Array, dtype: np.dtype) -> Array:
+    return values.astype(dtype)[:, None]
+
+
+def _moments(totals: Array | int) -> Moments:
+    first, second, weight = np.asarray(totals)
+    return Moments(first / weight, second / weight)

@@ -1,0 +1,1 @@
+"""Validation of what users pass in: tables, Dask collections and images."""

@@ -1,0 +1,1 @@
+"""Meta-estimators, which fit a map and build on it."""

@@ -1,0 +1,147 @@
+"""The SOMClassifier estimator."""
+
+from numbers import Real
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import assert_all_finite, check_consistent_length, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from sksom._callbacks import watching
+from sksom._core.grouping import spread_votes
+from sksom._core.types import Array
+from sksom._input.tabular import indexable_rows
+from sksom._meta.base import CONSTRAINTS, MapWrapper, sized_map
+from sksom._meta.unwrap import find_map
+from sksom._restmap.queries import has_values, unit_graph
+
+
+class SOMClassifier(ClassifierMixin, MapWrapper):
+    """Labels the units of a map by majority, after training it without labels.
+
+    Units without a labelled row borrow from the units that the data connects them to, so
+    a few labels go a long way.
+
+    Parameters
+    ----------
+    estimator : map, Pipeline that ends in one, or None, default=None
+        Is cloned and fitted, unless it is in a `FrozenEstimator`. None is a `ReSTMap` with
+        about 12 * sqrt(n_samples) units.
+    unlabeled : number, str or None, default=None
+        The value of `y` that marks a row without a label, such as -1, "?" or NaN. These
+        rows still train the map.
+    random_state : int, RandomState or None, default=None
+        Seeds the map, unless it has a seed of its own.
+
+    Attributes
+    ----------
+    estimator_ : the fitted map
+    classes_ : ndarray of shape (n_classes,)
+    unit_labels_ : ndarray of shape (n_units,)
+    unit_proba_ : ndarray of shape (n_units, n_classes)
+        The classes' shares of a unit's rows, with its neighbours worth half a row.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had column names.
+
+    Examples
+    --------
+    >>> from sksom import SOMClassifier
+    >>> X = [[0.0], [0.1], [0.2], [0.3], [5.0], [5.1], [5.2], [5.3]]
+    >>> y = ["low", "?", "?", "?", "?", "?", "?", "high"]
+    >>> SOMClassifier(unlabeled="?").fit(X, y).predict([[0.3], [5.0]]).tolist()
+    ['low', 'high']
+    """
+
+    __module__ = "sksom"
+    _parameter_constraints: ClassVar = {
+        **CONSTRAINTS,
+        "unlabeled": [None, Real, str],
+    }
+
+    def __init__(
+        self,
+        estimator: BaseEstimator | None = None,
+        unlabeled: float | str | None = None,
+        *,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.unlabeled = unlabeled
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit the map on X alone, then label its units with y."""
+        self._validate_params()
+        if y is None:
+            raise ValueError(
+                "SOMClassifier requires y to be passed, but the target y is None."
+            )
+        table = indexable_rows(X)
+        labels, labeled = self._known_labels(y)
+        check_consistent_length(table, labeled)
+        assert_all_finite(labels, input_name="y")
+        check_classification_targets(labels)
+        default = sized_map(12 * table.shape[0] ** 0.5)
+        with self._all_or_nothing(), watching(self, X, y, 1) as watch:
+            self._fit_map(self._new_map(default, self._draw_seed()), table, watch)
+            self.classes_, codes = np.unique(labels, return_inverse=True)
+            som, seen = find_map(self.estimator_, table)
+            units = som.predict(seen)
+            graph = unit_graph(som, seen, units)
+            votes = np.zeros((len(graph.units), len(self.classes_)))
+            np.add.at(
+                votes, (graph.nodes[units[labeled]], codes), has_values(som, seen)[labeled]
+            )
+            if not votes.any():
+                raise ValueError("No row has both a label and a value.")
+            self.unit_proba_ = spread_votes(graph, votes)[graph.nodes]
+            self.unit_labels_ = self.classes_[self.unit_proba_.argmax(axis=1)]
+        return self
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Return the label of each row's unit."""
+        units = self._units(X)
+        return self.unit_labels_[units]
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """Return the class shares of each row's unit, in the order of `classes_`."""
+        units = self._units(X)
+        return self.unit_proba_[units]
+
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the accuracy on the rows that have a label."""
+        labels, labeled = self._known_labels(y)
+        check_consistent_length(X, labeled, sample_weight)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[labeled]
+        return float(
+            accuracy_score(labels, self.predict(X)[labeled], sample_weight=weights)
+        )
+
+    def _known_labels(self, y: ArrayLike) -> tuple[Array, Array]:
+        """Return the labels that are not the marker, and which rows have them."""
+        if isinstance(y, list) and self.unlabeled is not None:
+            y = np.array(y, object)  # or one text marker would turn all numbers into text
+        labels = column_or_1d(y, warn=True)
+        labeled = ~_is_marker(labels, self.unlabeled)
+        if len(labels) and not labeled.any():
+            raise ValueError(f"No row has a label: all of y is {self.unlabeled!r}.")
+        labels = labels[labeled]
+        if labels.dtype == object and not any(isinstance(label, str) for label in labels):
+            labels = np.array(labels.tolist())
+        return labels, labeled
+
+
+def _is_marker(labels: Array, marker: float | str | None) -> Array:
+    if marker is None:
+        return np.zeros(len(labels), bool)
+    # Compared as text too: NumPy turns the -1 in ["cat", -1] into "-1", and NaN != NaN.
+    as_text = labels.astype(str)
+    if isinstance(marker, float) and np.isnan(marker):
+        return np.isin(as_text, ["nan", "None", "<NA>"])
+    return (as_text == str(marker)) | (labels == marker)

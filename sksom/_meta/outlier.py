@@ -1,0 +1,279 @@
+"""The SOMOutlierDetector estimator."""
+
+import copy
+import math
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, OutlierMixin, clone
+from sklearn.utils import _safe_indexing
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.metaestimators import available_if
+
+from sksom._base import is_auto
+from sksom._callbacks import Watch, watching
+from sksom._core.calibration import (
+    alarm_threshold,
+    calibration_folds,
+    density_ceiling,
+    is_wild,
+    remoteness,
+)
+from sksom._core.types import Array
+from sksom._input.tabular import indexable_rows, like_frame
+from sksom._meta.base import CONSTRAINTS, MapWrapper, sized_map
+from sksom._meta.unwrap import (
+    feature_names,
+    find_deep_map,
+    find_map,
+    is_frozen,
+    learns_an_encoder,
+    unwrap,
+)
+from sksom._restmap.estimator import ReSTMap
+from sksom._restmap.params import AUTO
+from sksom._restmap.queries import (
+    comparable_density,
+    comparable_energy,
+    feature_shares,
+    has_values,
+    squared_from_center,
+    with_every_column,
+)
+
+# Each fold's map lacks only a tenth of the rows, so it scores like the final one.
+_FOLDS = 10
+# Calibration holds out enough rows to expect this many false alarms among them.
+_CALIBRATION_ALARMS = 100
+_MOST_SET_ASIDE = 0.2
+
+
+def _can_stream(detector: "SOMOutlierDetector") -> bool:
+    estimator = ReSTMap() if detector.estimator is None else detector.estimator
+    # FrozenEstimator passes partial_fit on, which would change the user's map.
+    return hasattr(estimator, "partial_fit") and not is_frozen(estimator)
+
+
+class SOMOutlierDetector(OutlierMixin, MapWrapper):
+    """Flags the rows that a map finds unfamiliar.
+
+    The training data may be clean (novelty detection) or hold outliers itself.
+
+    Parameters
+    ----------
+    estimator : map, Pipeline that ends in one, or None, default=None
+        Is cloned and fitted. None is a `ReSTMap` with about 3 * sqrt(n_samples) units, or
+        10 x 10 for a stream. A fitted map in a `FrozenEstimator` is only calibrated, so
+        give `fit` rows that it has not seen.
+    contamination : float in (0, 0.5] or "auto", default="auto"
+        A number is the share of the training rows to flag, for `fit_predict`: a larger
+        share of fresh rows will be. In a stream it is the share of the recent rows,
+        scored before they were learned. "auto" sets the threshold by `false_alarm_rate`.
+    false_alarm_rate : float in (0, 1), default=0.05
+        The share of fresh normal rows to flag, calibrated on held-out rows.
+    criterion : {"density", "energy"}, default="density"
+        "density" is the map's `score_samples`, capped for rows far from the bulk of the
+        data, so that a remote group of outliers cannot vouch for itself. "energy" is the
+        map's `energy`, as in the paper.
+    random_state : int, RandomState or None, default=None
+        Seeds the calibration, and the map unless it has a seed of its own.
+
+    Attributes
+    ----------
+    estimator_ : the fitted map
+    offset_ : float
+        Rows that score lower are flagged.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had column names.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sksom import SOMOutlierDetector
+    >>> X = np.random.default_rng(0).normal(size=(500, 3))
+    >>> detector = SOMOutlierDetector(random_state=0).fit(X)
+    >>> detector.predict([[0, 0, 0], [0, 9, 0]])
+    array([ 1, -1])
+    >>> detector.explain([[0, 9, 0]]).argmax(axis=1)
+    array([1])
+    """
+
+    __module__ = "sksom"
+    _held_out: Array  # the measures of the rows that set the threshold
+    _parameter_constraints: ClassVar = {
+        **CONSTRAINTS,
+        "contamination": [AUTO, Interval(Real, 0, 0.5, closed="right")],
+        "false_alarm_rate": [Interval(Real, 0, 1, closed="neither")],
+        "criterion": [StrOptions({"density", "energy"})],
+    }
+
+    def __init__(
+        self,
+        estimator: BaseEstimator | None = None,
+        *,
+        contamination: float | str = "auto",
+        false_alarm_rate: float = 0.05,
+        criterion: str = "density",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.contamination = contamination
+        self.false_alarm_rate = false_alarm_rate
+        self.criterion = criterion
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Fit the map and set the threshold. `y` is ignored."""
+        self._validate_params()
+        table = indexable_rows(X)
+        with self._all_or_nothing(), watching(self, X, y, 1) as watch:
+            self._start(table, sized_map(3 * table.shape[0] ** 0.5), "fit", watch)
+        return self
+
+    @available_if(_can_stream)
+    def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Learn from a batch of new rows, of any size, and let the threshold follow."""
+        self._validate_params()
+        table = indexable_rows(X)
+        with self._all_or_nothing(), watching(self, X, y, 1) as watch:
+            if not self.__sklearn_is_fitted__():
+                self._start(table, sized_map(100), "partial_fit", watch)
+                return self
+            if self.criterion != self._criterion:
+                raise ValueError("criterion cannot change in a stream. Call fit instead.")
+            # Rows are held out for free: they are scored before the map learns them.
+            fresh = self._measure(self.estimator_, table)
+            self._rows_seen += len(fresh)
+            # While the map is young, older scores come from a much poorer one.
+            window = max(len(self._held_out), self._rows_seen // 2)
+            window = min(window, self._calibration_rows)
+            self._held_out = np.vstack([self._held_out, fresh])[-max(window, len(fresh)) :]
+            tame = ~is_wild(remoteness(fresh[:, 1], self._held_out[:, 1]))
+            if tame.any():
+                # A copy learns, so that an interruption leaves the map as it was too.
+                self.estimator_ = copy.copy(self.estimator_).partial_fit(_pick(table, tame))
+            self._set_offset(self._held_out)
+        return self
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """Return each row's score by `criterion`; higher is more normal."""
+        self._check_columns(X)
+        return self._scores(self._measure(self.estimator_, X))
+
+    def decision_function(self, X: ArrayLike) -> Array:
+        """Return `score_samples` less `offset_`, which is negative for flagged rows."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Return -1 for each flagged row, and 1 for the others."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def explain(self, X: ArrayLike, *, return_units: bool = False) -> Any:
+        """Return each feature's share of a row's deviation from its nearest unit.
+
+        A feature's deviation is its squared gap to the unit, over its variance there.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        return_units : bool, default=False
+            Whether to return the nearest units too.
+
+        Returns
+        -------
+        shares : ndarray or data frame of shape (n_samples, n_features)
+            Each row sums to 1. A data frame keeps its column names and index.
+        units : ndarray of shape (n_samples,)
+            Only with `return_units`.
+        """
+        self._check_columns(X)
+        shares, units = feature_shares(*find_map(self.estimator_, X))
+        if hasattr(X, "columns"):
+            preprocessed = bool(unwrap(self.estimator_)[0])
+            names = feature_names(self.estimator_) if preprocessed else list(X.columns)
+            shares = like_frame(shares, X, names)
+        return (shares, units) if return_units else shares
+
+    def _start(self, X: Any, default: ReSTMap, method: str, watch: Watch) -> None:
+        seed = self._draw_seed()
+        template = self._new_map(default, seed)
+        self._criterion: str = self.criterion
+        self._rows_seen: int = X.shape[0]
+        # An encoder fits its rows too closely to calibrate on them, and is slow to refit.
+        aside = np.zeros(self._rows_seen, bool)
+        if (
+            learns_an_encoder(template)
+            and is_auto(self.contamination)
+            and len(aside) >= _FOLDS
+        ):
+            share = min(self._calibration_rows / len(aside), _MOST_SET_ASIDE)
+            aside = calibration_folds(len(aside), _FOLDS, seed) < _FOLDS * share
+        self._fit_map(clone(template), _pick(X, ~aside), watch, method)
+        if aside.any():
+            self._held_out = self._measure(self.estimator_, _pick(X, aside))
+        elif is_frozen(template) or learns_an_encoder(template) or self._rows_seen < 3:
+            self._held_out = self._measure(self.estimator_, X)
+        else:
+            som, seen = find_map(self.estimator_, X)
+            squared = squared_from_center(som, seen)
+            tame = with_every_column(som, seen, ~is_wild(remoteness(squared, squared)))
+            if not tame.all():
+                self.estimator_ = _learned(template, method, _pick(X, tame))
+            self._held_out = self._cross_measure(X, tame, method, seed)
+        by_rate = is_auto(self.contamination)
+        self._set_offset(self._held_out if by_rate else self._measure(self.estimator_, X))
+
+    def _cross_measure(self, X: Any, tame: Array, method: str, seed: int) -> Array:
+        """Measure rows with maps that have not seen them. Preprocessing stays as fitted."""
+        som, seen = find_map(self.estimator_, X)
+        folds = calibration_folds(len(tame), _FOLDS, seed)
+        n_folds = math.ceil(_FOLDS * min(self._calibration_rows / len(tame), 1))
+        measures = []
+        for fold in np.unique(folds)[:n_folds]:
+            training = with_every_column(som, seen, tame & (folds != fold))
+            other = _learned(som, method, _pick(seen, training))
+            held_out = _pick(seen, folds == fold)
+            measures.append(self._measure(other, held_out)[has_values(other, held_out)])
+        measured = np.vstack(measures)
+        return measured if len(measured) else self._measure(som, seen)
+
+    @property
+    def _calibration_rows(self) -> int:
+        rate = self.false_alarm_rate if is_auto(self.contamination) else self.contamination
+        return math.ceil(_CALIBRATION_ALARMS / float(rate))
+
+    def _measure(self, estimator: BaseEstimator, X: Any) -> Array:
+        """Return two columns: the map's own score, and the squared gap to its centre."""
+        som, seen = find_map(estimator, X)
+        score = comparable_energy if self._criterion == "energy" else comparable_density
+        deep, given = find_deep_map(estimator, X)
+        if deep is not None and deep.kind_ == "table":  # its features are all equally long
+            squared = deep._samples(given).squared_from_center()
+        else:
+            squared = squared_from_center(som, seen)
+        return np.column_stack([score(som, seen), squared])
+
+    def _scores(self, measures: Array) -> Array:
+        scores, squared = measures.T
+        if self._criterion == "energy":
+            return scores.copy()
+        remote = remoteness(squared, self._held_out[:, 1])
+        return np.minimum(scores, density_ceiling(remote, self._held_out[:, 0]))
+
+    def _set_offset(self, measures: Array) -> None:
+        scores = self._scores(measures)
+        if is_auto(self.contamination):
+            self.offset_ = alarm_threshold(scores, self.false_alarm_rate)
+        else:
+            self.offset_ = float(np.quantile(scores, float(self.contamination)))
+
+
+def _learned(template: BaseEstimator, method: str, X: Any) -> BaseEstimator:
+    return getattr(clone(template), method)(X, None)
+
+
+def _pick(X: Any, mask: Array) -> Any:
+    return X if mask.all() else _safe_indexing(X, np.flatnonzero(mask))

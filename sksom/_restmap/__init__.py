@@ -1,0 +1,1 @@
+"""ReSTMap: its parameters, its training, and the fitted map."""

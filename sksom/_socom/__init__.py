@@ -1,0 +1,1 @@
+"""SOCOMClusterer: its parameters and its networks."""

@@ -1,0 +1,386 @@
+"""The SOCOMClusterer estimator."""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
+
+from sksom._backends.devices import require
+from sksom._base import Estimator, is_auto
+from sksom._callbacks import Watch, watching
+from sksom._core.grid import Grid
+from sksom._core.grouping import group_nodes
+from sksom._core.types import Array
+from sksom._input.checks import check_grid_shape
+from sksom._input.images import Form, Samples, kind_of, later_samples, training_samples
+from sksom._input.tabular import check_samples
+from sksom._restmap.estimator import ReSTMap
+from sksom._restmap.queries import cluster_units
+from sksom._socom.params import CONSTRAINTS, Recipe, make_recipe
+
+# Features have collapsed when less than this share of their greatest variance is left,
+# or when they have shrunk less but use few of the units.
+_COLLAPSED, _SHRUNK, _FEW_UNITS = 0.05, 0.5, 0.3
+# `score` blurs features by this share of their length.
+_RESOLUTION = 0.1
+
+
+class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
+    """A deep map: an encoder and a self-organizing map, trained together without labels.
+
+    It takes images of shape (n, height, width), or with a channel axis first or last, in
+    any range of values; or flat rows. It needs the `torch` extra.
+
+    Parameters
+    ----------
+    grid_shape : (int, int), default=(10, 10)
+        Rows and columns of the grid; unit = row * cols + col.
+    topology : {"hexagonal", "rectangular"}, default="hexagonal"
+    n_clusters : int, "auto" or None, default=None
+        Groups the units as `SOMClusterer` does. With None every unit is a cluster.
+    encoder : "auto", "conv", "mlp", timm name or torch module, default="auto"
+        "auto" is "resnet18.tv_in1k" for images, downloaded from Hugging Face on first
+        use, and "mlp" for tables. "conv" is a small network that needs no download. A
+        module is copied; it gets (n, channels, height, width) from 0 to 1, or centred rows.
+    pretrained : bool, default=True
+        Whether a timm model starts from its published weights. These were learned from
+        labels, such as ImageNet's.
+    trainable : "auto", "all", "none" or int, default="auto"
+        How many of the encoder's last blocks learn: a timm model's stages, or a module's
+        children. The head always does. "auto" is "none" for a pretrained model on
+        photos, and else "all".
+    embedding_size : int or None, default=32
+        A head reduces the encoder's output to this many features of joint length 1. None
+        leaves it as it is, as the paper does.
+    image_shape : tuple of 2 or 3 ints, default=None
+        Reads flat rows as images of this shape. Without it they are a table, whose
+        columns are not rescaled against each other.
+    channels : {"auto", "first", "last"}, default="auto"
+        Where the channel axis is. "auto" refuses a shape that leaves it open.
+    input_size : int or "auto", default="auto"
+        Images are resized to this shorter side. For a timm model "auto" is 32 for
+        figures and 128 to 224 for photos; a module gets images as they are.
+    views : "auto", "figures", "photos" or callable, default="auto"
+        The random distortions that should not change a sample's features. "auto" takes
+        "figures" for shapes on a plain background. A callable turns a batch tensor into
+        another, of any image size; a torchvision transform is applied to each image.
+    agreement_weight : float, default=1.0
+        The weight of the guard against collapse: views of a sample, and of its nearest
+        neighbours, must agree with each other and differ from the rest. 0 leaves the
+        paper's eq. 2 alone.
+    map_weight : float, default=1.0
+        The weight of eq. 2. Only the ratio of the two weights matters.
+    temperature : float, default=0.25
+        The guard's temperature. Higher makes fewer, tighter groups.
+    codebook : {"refit", "joint"}, default="refit"
+        The codebook lags behind a moving encoder, so "refit" finishes it on the final
+        features with `ReSTMap`'s solver. "joint" keeps it as backpropagation left it.
+    solver : {"adam", "sgd"}, default="adam"
+    learning_rate : float or "auto", default="auto"
+        The peak of a rate that rises and falls. "auto" is 0.002, or 0.01 for "sgd".
+    momentum : float in [0, 1), default=0.9
+    batch_size : int, default=128
+        Samples in a step; the guard adds a partner to each.
+    schedule : {"exponential", "linear"}, default="exponential"
+        How the radius falls.
+    radius_start, radius_end : float or "auto", default="auto"
+        In grid steps. "auto" is half of the longer side, and 0.35.
+    max_iter : int or "auto", default="auto"
+        Steps, not epochs. "auto" grows with the number of samples, up to a limit.
+    output : {"distances", "embedding", "coordinates"}, default="distances"
+        What `transform` returns: the Euclidean distance to each unit, the learned
+        features, or the (x, y) of the sample's unit. Can be changed after `fit`.
+    assign : {"nearest", "energy"}, default="nearest"
+        The nearest prototype, or the winner of eq. 1. Can be changed after `fit`.
+    device : str, default="auto"
+        "cpu", "cuda", "cuda:1", "mps", or "auto" for the best one present.
+    random_state : int, RandomState or None, default=None
+        On one CPU with one number of threads, a seed gives the same result every time.
+    verbose : bool or "auto", default="auto"
+        Whether `fit` shows progress bars. "auto" does on a terminal.
+
+    Attributes
+    ----------
+    map_ : ReSTMap
+        The map over the learned features.
+    prototypes_ : ndarray of shape (n_units, embedding_size)
+    grid_shape_ : (int, int)
+    unit_coordinates_ : ndarray of shape (n_units, 2)
+    labels_ : ndarray of shape (n_samples,)
+    unit_labels_ : ndarray of shape (n_units,)
+        Each unit's cluster, numbered from the largest down. Only with `n_clusters`.
+    n_clusters_ : int
+    kind_ : {"figures", "photos", "table"}
+        What the input was taken for.
+    history_ : dict of ndarray
+        "loss", "map_loss", "agreement_loss", "feature_variance" and "radius" by step.
+    n_iter_ : int
+    n_features_in_ : int
+        The number of values in a sample.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had column names.
+
+    References
+    ----------
+    C. Ferles et al., "Deep learning self-organizing map of convolutional layers".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sksom import SOCOMClusterer
+    >>> images = load_digits().images
+    >>> som = SOCOMClusterer((4, 5), encoder="conv", max_iter=20).fit(images)
+    >>> som.transform(images).shape, som.kind_
+    ((1797, 20), 'figures')
+    """
+
+    __module__ = "sksom"
+    _parameter_constraints = CONSTRAINTS
+
+    def __init__(
+        self,
+        grid_shape: tuple[int, int] = (10, 10),
+        *,
+        topology: str = "hexagonal",
+        n_clusters: int | str | None = None,
+        encoder: Any = "auto",
+        pretrained: bool = True,
+        trainable: str | int = "auto",
+        embedding_size: int | None = 32,
+        image_shape: tuple[int, ...] | None = None,
+        channels: str = "auto",
+        input_size: int | str = "auto",
+        views: str | Callable[[Any], Any] = "auto",
+        agreement_weight: float = 1.0,
+        map_weight: float = 1.0,
+        temperature: float = 0.25,
+        codebook: str = "refit",
+        solver: str = "adam",
+        learning_rate: float | str = "auto",
+        momentum: float = 0.9,
+        batch_size: int = 128,
+        schedule: str = "exponential",
+        radius_start: float | str = "auto",
+        radius_end: float | str = "auto",
+        max_iter: int | str = "auto",
+        output: str = "distances",
+        assign: str = "nearest",
+        device: str = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: bool | str = "auto",
+    ) -> None:
+        self.grid_shape = grid_shape
+        self.topology = topology
+        self.n_clusters = n_clusters
+        self.encoder = encoder
+        self.pretrained = pretrained
+        self.trainable = trainable
+        self.embedding_size = embedding_size
+        self.image_shape = image_shape
+        self.channels = channels
+        self.input_size = input_size
+        self.views = views
+        self.agreement_weight = agreement_weight
+        self.map_weight = map_weight
+        self.temperature = temperature
+        self.codebook = codebook
+        self.solver = solver
+        self.learning_rate = learning_rate
+        self.momentum = momentum
+        self.batch_size = batch_size
+        self.schedule = schedule
+        self.radius_start = radius_start
+        self.radius_end = radius_end
+        self.max_iter = max_iter
+        self.output = output
+        self.assign = assign
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Train the encoder and the map. `y` is ignored.
+
+        A `ConvergenceWarning` tells if the features have collapsed.
+        """
+        self._validate_params()
+        require("torch", "SOCOMClusterer")
+        with self._all_or_nothing():
+            X = check_samples(self, X, reset=True)
+            samples = training_samples(X, self.image_shape, self.channels)
+            self.grid_shape_ = check_grid_shape(self.grid_shape, self.embedding_size or 1)
+            grid = Grid(*self.grid_shape_, hexagonal=self.topology == "hexagonal")
+            self.kind_ = kind_of(samples)
+            recipe = make_recipe(self.get_params(deep=False), grid, samples, self.kind_)
+            with watching(self, X, y, recipe.max_iter) as watch:
+                self._learn(samples, recipe, watch)
+        return self
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Return each sample's unit, or its cluster if `n_clusters` was set."""
+        features = self._features(X)
+        return self._clusters_of(self._map.predict(features))
+
+    def transform(self, X: ArrayLike) -> Array:
+        """Return what `output` selects, with a row for each sample."""
+        features = self._features(X)
+        if self._checked("output") == "embedding":
+            return features
+        result = self._map.transform(features)
+        return np.sqrt(result, out=result) if self.output == "distances" else result
+
+    def energy(self, X: ArrayLike) -> Array:
+        """Return each sample's eq. 2, negated and rescaled; higher is more familiar."""
+        features = self._features(X)
+        return self._map.energy(features)
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """Return the log-density of each sample's features.
+
+        It compares samples under one fit. To compare fits, use `score`.
+        """
+        features = self._features(X)
+        return self._map.score_samples(features)
+
+    def score(self, X: ArrayLike, y: object = None) -> float:
+        """Return how well the map tells samples apart, while it ignores distortions.
+
+        This is the logarithm of how many times likelier a sample is to share its unit
+        with a view of itself than with a view of another sample. It always uses the
+        built-in views and a slight blur of the features, so it compares across encoders:
+        collapsed features score 0, and the most is about log(n_units).
+        """
+        samples = self._samples(X)
+        units = self._map.predict(self._embed(samples))
+        views = self._embed(samples, views=self.kind_)
+        blur = _RESOLUTION * np.sqrt(np.mean(views**2))
+        views += blur * np.random.default_rng(0).normal(size=views.shape)
+        others = self._map.predict(views)
+        matches = np.sum(units == others)
+        pairs = np.bincount(others, minlength=len(self.prototypes_))[units].sum()
+        return math.log((1 + matches) / (1 + (pairs - matches) / max(len(units) - 1, 1)))
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """Return the names of the columns that `transform` gives."""
+        check_is_fitted(self)
+        _check_feature_names_in(self, input_features, generate_names=False)
+        n_units, embedding_size = self.prototypes_.shape
+        suffixes: dict[str, Any] = {
+            "distances": range(n_units),
+            "embedding": [f"_feature{at}" for at in range(embedding_size)],
+            "coordinates": ("_x", "_y"),
+        }
+        names = [f"socomclusterer{end}" for end in suffixes[self._checked("output")]]
+        return np.array(names, dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "map_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _learn(self, samples: Samples, recipe: Recipe, watch: Watch) -> None:
+        from sksom._socom.nn.model import learn
+
+        seed, steps = self._draw_seed(), watch.steps(recipe.steps())
+        learned = learn(samples, recipe, steps, self.encoder, self.device, seed)
+        self._form = samples.form._asdict()
+        self._design, self._weights = learned.design, learned.weights
+        self.history_, self.n_iter_ = learned.history, len(learned.history["loss"])
+        features = self._embed(samples, progress_bar=recipe.progress_bar)
+        self.map_ = self._final_map(recipe, learned.codebook, seed).fit(features)
+        self.prototypes_ = self.map_.prototypes_
+        self.unit_coordinates_ = self.map_.unit_coordinates_
+        self._warn_of_collapse(features)
+        self._group_units(features, seed)
+
+    def _samples(self, X: ArrayLike) -> Samples:
+        check_is_fitted(self)
+        return later_samples(check_samples(self, X, reset=False), Form(**self._form))
+
+    def _features(self, X: ArrayLike) -> Array:
+        return self._embed(self._samples(X))
+
+    def _embed(self, samples: Samples, **options: Any) -> Array:
+        require("torch", "SOCOMClusterer")
+        from sksom._socom.nn.model import embed
+
+        model = self._design, self._weights, self.encoder, self.device
+        return embed(samples, *model, **options)
+
+    @property
+    def _map(self) -> ReSTMap:
+        """The map, with the parameters that may have been changed since `fit`."""
+        som = copy.copy(self.map_)
+        som.assign = self.assign
+        som.output = "coordinates" if self.output == "coordinates" else "distances"
+        return _giving_arrays(som)
+
+    @property
+    def _encoder_step(self) -> Self:
+        """A transformer that gives the map its input."""
+        step = copy.copy(self)
+        step.output = "embedding"
+        return _giving_arrays(step)
+
+    def _final_map(self, recipe: Recipe, codebook: Array, seed: int) -> ReSTMap:
+        # Squared distances and one scale for all units make the energy's winner eq. 1's.
+        som = ReSTMap(
+            self.grid_shape_,
+            topology=self.topology,
+            metric="sqeuclidean",
+            self_adaptation="never",
+            radius_end=recipe.schedule.end,
+            init=codebook,
+            assign=self.assign,
+            random_state=seed,
+        )
+        if self.codebook == "joint":  # one step that is too small to move anything
+            som.set_params(solver="sgd", max_iter=1, learning_rate=1e-300)
+        return som
+
+    def _group_units(self, features: Array, seed: int) -> None:
+        units = self.map_.labels_
+        self.__dict__.pop("unit_labels_", None)
+        self.n_clusters_ = len(self.prototypes_)
+        if self.n_clusters is not None:
+            wanted = None if is_auto(self.n_clusters) else int(self.n_clusters)
+            self.unit_labels_ = cluster_units(
+                self.map_, features, units, wanted, lambda g: group_nodes(g, wanted, seed)
+            )
+            self.n_clusters_ = int(self.unit_labels_.max()) + 1
+        self.labels_ = self._clusters_of(units)
+
+    def _clusters_of(self, units: Array) -> Array:
+        return self.unit_labels_[units] if hasattr(self, "unit_labels_") else units
+
+    def _warn_of_collapse(self, features: Array) -> None:
+        left = features.var(axis=0, dtype=np.float64).sum()
+        greatest = self.history_["feature_variance"].max()
+        used = len(np.unique(self.map_.labels_))
+        crowded = used < _FEW_UNITS * min(len(self.prototypes_), len(features))
+        if left <= (_SHRUNK if crowded else _COLLAPSED) * greatest:
+            warnings.warn(
+                f"The features have collapsed: their variance fell from {greatest:.3g} to "
+                f"{left:.3g}, and {used} units are in use. Unless the samples are all "
+                "alike, raise agreement_weight or max_iter, or lower learning_rate.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+
+
+def _giving_arrays(transformer: Any) -> Any:
+    """Override `set_output` on a shallow copy, and leave the original's as it is."""
+    transformer._sklearn_output_config = {"transform": "default"}
+    return transformer
