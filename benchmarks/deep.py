@@ -45,7 +45,7 @@ RUNS = {
     "mnist-frozen": ("mnist", FROZEN),
     "mnist-paper": ("mnist", SHORT | PAPER),
     "mnist-eq2-alone": ("mnist", SHORT | {"agreement_weight": 0}),
-    "mnist-guard-alone": ("mnist", SHORT | {"map_weight": 0}),
+    "mnist-contrastive-alone": ("mnist", SHORT | {"map_weight": 0}),
     "mnist-both": ("mnist", SHORT),
 }
 NOVELTY = {f"novelty-{digit}": digit for digit in (0, 1, 9)}

@@ -16,7 +16,7 @@ from sklearn.utils import check_consistent_length, check_scalar, column_or_1d
 
 from sksom._core.types import Array
 from sksom._meta.unwrap import find_map
-from sksom._restmap.queries import nearest_units, prototype_gaps, row_distances
+from sksom._restmap.queries import nearest_units, prototype_distances, row_distances
 
 __all__ = [
     "hit_counts",
@@ -85,7 +85,7 @@ def u_matrix(estimator: BaseEstimator) -> Array:
     """
     som, _ = find_map(estimator)
     first, second = som._grid.sides()
-    ends, gaps = np.r_[first, second], np.tile(prototype_gaps(som, first, second), 2)
+    ends, gaps = np.r_[first, second], np.tile(prototype_distances(som, first, second), 2)
     totals = np.bincount(ends, gaps, som._grid.n_units)
     counts = np.bincount(ends, minlength=len(totals))
     return (totals / np.maximum(counts, 1)).reshape(som.grid_shape_)

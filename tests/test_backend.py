@@ -86,13 +86,13 @@ def test_distances_winners_and_moments(case, dtype, atol):
     d = naive.distances(case.X, case.prototypes, case.metric)
     assert_allclose(rows.distances(prototypes), d, atol=atol)
 
-    units, nearest = rows.nearest(prototypes, 2)
+    units, nearest = rows.find_bmus(prototypes, 2)
     assert_array_equal(units, np.argsort(d, axis=1)[:, :2])
     assert_allclose(nearest, np.sort(d, axis=1)[:, :2], atol=atol)
 
-    survey = rows.survey(prototypes)
-    assert_array_equal(survey.labels, d.argmin(axis=1))
-    assert_allclose(survey.moments, np.average([d, d**2], 1, case.weights), rtol=atol)
+    assignment = rows.assign(prototypes)
+    assert_array_equal(assignment.labels, d.argmin(axis=1))
+    assert_allclose(assignment.moments, np.average([d, d**2], 1, case.weights), rtol=atol)
 
     c = naive.smoothed(case.X, case.prototypes, case.metric, case.g, case.s, case.o)
     winners, energies = rows.energies(prototypes, case.objective)
@@ -142,7 +142,7 @@ def test_single_precision_finds_the_nearest_unit_in_far_apart_clusters(rng, make
     X, prototypes = two_clusters(500), two_clusters(40)
     rows = make_rows(X, X.dtype)
     d = naive.distances(X, prototypes)
-    assert_array_equal(rows.nearest(prototypes, 3)[0], np.argsort(d, axis=1)[:, :3])
+    assert_array_equal(rows.find_bmus(prototypes, 3)[0], np.argsort(d, axis=1)[:, :3])
     assert_allclose(rows.distances(prototypes), d, rtol=1e-4)
 
 

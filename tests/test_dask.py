@@ -152,7 +152,7 @@ def test_weights(wrap):
     assert error(som, SORTED[:15_000]) < 1.02 * error(alone, SORTED[:15_000])
 
 
-def test_gaps_in_one_chunk_sparse_chunks_and_frames():
+def test_missing_values_in_one_chunk_sparse_chunks_and_frames():
     X = SORTED[::10].copy()
     X[:1000, 1] = np.nan
     reference = error(ReSTMap((4, 4), random_state=0).fit(X), X)

@@ -13,8 +13,8 @@ from torchvision.transforms import v2
 from sksom._backends.array.smoothing import Smoother
 from sksom._backends.array.torch import TorchArrays
 from sksom._core.grid import Grid
-from sksom._socom.nn.augmentations import make_view
-from sksom._socom.nn.loss import agreement_loss, map_loss
+from sksom._socom.nn.augmentations import make_augmentation
+from sksom._socom.nn.loss import contrastive_loss, map_loss
 from sksom._socom.nn.small_maps import speed_up_small_maps
 
 
@@ -39,8 +39,10 @@ def test_eq_2_and_its_gradients(rng, topology, radius):
         )
         for o in features
     ) / (2 * len(features))
-    hood = Grid(3, 5, topology == "hexagonal").neighborhood(radius)
-    loss = map_loss(features, codebook, Smoother(hood, TorchArrays(float, features.device)))
+    neighborhood = Grid(3, 5, topology == "hexagonal").neighborhood(radius)
+    loss = map_loss(
+        features, codebook, Smoother(neighborhood, TorchArrays(float, features.device))
+    )
     assert_same_value_and_gradients(loss, expected, [features, codebook])
 
 
@@ -54,7 +56,9 @@ def test_the_guard_and_its_gradients(rng):
         -(affinity(i, (i + 3) % 6) / sum(affinity(i, j) for j in range(6) if j != i)).log()
         for i in range(6)
     )
-    assert_same_value_and_gradients(agreement_loss(features, 0.3), expected / 6, [features])
+    assert_same_value_and_gradients(
+        contrastive_loss(features, 0.3), expected / 6, [features]
+    )
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -71,7 +75,10 @@ def test_small_maps_are_convolved_as_usual(rng, stride, size):
 def test_a_figures_views_keep_its_background(rng):
     dark = torch.zeros(50, 1, 16, 16)
     dark[..., 5:11, 5:11] = torch.tensor(rng.random((50, 1, 6, 6)))
-    on_dark, on_light = make_view("figures", 0)(dark), make_view("figures", 0)(1 - dark)
+    on_dark, on_light = (
+        make_augmentation("figures", 0)(dark),
+        make_augmentation("figures", 0)(1 - dark),
+    )
     assert_allclose(on_light, 1 - on_dark, atol=1e-2)
     assert np.ptp(on_dark.mean(dim=(1, 2, 3)).numpy()) > 0.02
 
@@ -79,15 +86,15 @@ def test_a_figures_views_keep_its_background(rng):
 @pytest.mark.parametrize("name", ["figures", "photos", "table"])
 def test_views_and_losses_stay_on_their_device(name):
     batch = torch.zeros((4, 20) if name == "table" else (4, 3, 8, 8), device="meta")
-    features = make_view(name, 0)(batch).flatten(1)
+    features = make_augmentation(name, 0)(batch).flatten(1)
     smoother = Smoother(
         Grid(3, 3, True).neighborhood(1), TorchArrays(np.float32, batch.device)
     )
     codebook = features.new_zeros(9, features.shape[1])
-    assert (map_loss(features, codebook, smoother) + agreement_loss(features, 1)).is_meta
+    assert (map_loss(features, codebook, smoother) + contrastive_loss(features, 1)).is_meta
 
 
 def test_torchvision_transforms_distort_each_image_in_its_own_way():
     images = torch.eye(9).expand(6, 1, 9, 9)
-    views = make_view(nn.Sequential(v2.RandomAffine(90, (0.3, 0.3))), 0)(images)
+    views = make_augmentation(nn.Sequential(v2.RandomAffine(90, (0.3, 0.3))), 0)(images)
     assert len(views.unique(dim=0)) > 1

@@ -11,14 +11,14 @@ from sklearn.model_selection import GridSearchCV
 
 from sksom import ReSTMap
 from sksom._core.density import build_mixture
-from sksom._core.unit_stats import Cells
+from sksom._core.unit_stats import UnitStats
 
 
 @pytest.mark.parametrize("n_features", [1, 3, 10, 90])
 def test_the_density_is_a_mixture_of_t_distributions(rng, n_features):
     X, new = np.split(rng.normal(size=(340, n_features)), [300])
     som = ReSTMap((4, 4)).fit(X)
-    mixture = build_mixture(Cells(**som._cells), som.prototypes_, som._prior_variance)
+    mixture = build_mixture(UnitStats(**som._cells), som.prototypes_, som._prior_variance)
     weights = (np.bincount(som.labels_, minlength=16) + 1) / 316
     parts = naive.component_log_densities(new, mixture) + np.log(weights)
     nearest = naive.distances(new, mixture.means).argsort(axis=1)[:, : mixture.n_summed]
@@ -82,7 +82,7 @@ def test_weights_count_as_rows_whatever_their_unit(rng):
 def test_a_summary_built_in_pieces_has_the_covariance_of_the_whole(rng, n_features):
     X = rng.normal(size=(400, 6)) @ rng.normal(size=(6, n_features)) + 50
     weights = rng.uniform(0.1, 2, 400)
-    cells = Cells.empty(X[:1])
+    cells = UnitStats.empty(X[:1])
     for part in np.split(np.arange(400), [1, 3, 150]):
         cells.absorb(0, X[part], weights[part])
     covariance = np.cov(X.T, aweights=weights, bias=True)

@@ -64,7 +64,7 @@ def test_one_unit_finds_the_mean_of_what_is_observed():
     assert_allclose(som.prototypes_[0], np.nanmean(X, axis=0))
 
 
-def test_the_density_is_marginalised_and_gaps_get_their_expected_value():
+def test_the_density_is_marginalised_and_missing_values_get_their_expected_value():
     som, X = ReSTMap((2, 3)).fit(IRIS), hidden(IRIS[::10], 0.5)
     mixture = som._answers.mixture(X.dtype)
     weights = mixture.log_peaks - np.diag(
@@ -96,7 +96,7 @@ def test_impute_beats_column_means_and_leaves_the_rest_alone(digits, metric):
 @pytest.mark.parametrize("scale", [1e-3, 1e3])
 @pytest.mark.parametrize("n_features", [4, 30])
 @pytest.mark.parametrize("training_gaps", [0, 0.2])
-def test_rows_are_not_flagged_just_for_having_gaps(scale, n_features, training_gaps):
+def test_rows_are_not_flagged_just_for_missing_values(scale, n_features, training_gaps):
     X = scale * make_blobs(3000, n_features, random_state=0)[0]
     detector = SOMOutlierDetector(false_alarm_rate=0.1, random_state=0)
     detector.fit(hidden(X[:1500], training_gaps))
@@ -144,7 +144,7 @@ def test_wrappers_and_measures():
     assert metrics.trustworthiness(clusterer, X) > 0.9
 
 
-def test_masked_values_are_gaps():
+def test_masked_values_are_missing():
     X = hidden(IRIS, 0.2)
     masked = np.ma.array(IRIS, mask=np.isnan(X))
     assert_array_equal(

@@ -78,7 +78,7 @@ def test_outliers_in_the_training_data_stay_outliers(rng, n_outliers, distance, 
 
 
 @pytest.mark.parametrize("criterion", ["density", "energy"])
-def test_wild_rows_get_no_unit(rng, criterion):
+def test_extreme_rows_get_no_unit(rng, criterion):
     X = np.vstack([rng.normal(size=(1000, 4)), np.full((5, 4), 100)])
     detector = SOMOutlierDetector(criterion=criterion, random_state=0).fit(X)
     assert detector.estimator_.prototypes_.max() < 5

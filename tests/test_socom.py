@@ -90,7 +90,7 @@ def test_a_search_without_a_scorer_prefers_the_guarded_fit(options):
 
 
 def test_eq_2_reaches_the_encoder_under_the_defaults():
-    # The guard's weight is the same in both, and a step of SGD is its gradient.
+    # The contrastive weight is the same in both, and a step of SGD is its gradient.
     def first_layer(map_weight):
         weights = {"map_weight": map_weight, "agreement_weight": 1}
         rate = 0.1 * (1 + map_weight)

@@ -69,7 +69,7 @@ def test_duplicate_entries_add_up_and_stay_as_they_were():
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("n_features", [40, 1200])
-def test_gaps_in_a_sparse_matrix(n_features, metric):
+def test_missing_values_in_a_sparse_matrix(n_features, metric):
     X = topics(100, n_features, 8)[0]
     X.data[::9] = np.nan
     ours, theirs = (ReSTMap((2, 2), metric=metric).fit(M) for M in (X, X.toarray()))
@@ -127,7 +127,7 @@ def frames(plain):
     ]
 
 
-def test_every_kind_of_null_is_a_gap(plain):
+def test_every_kind_of_null_is_missing(plain):
     expected = ReSTMap((2, 2)).fit(plain).impute(plain)
     for frame in frames(plain):
         filled = ReSTMap((2, 2)).fit(frame).impute(frame)

@@ -18,7 +18,7 @@ from sksom._core.energy import Objective
 from sksom._input.tabular import as_checked
 
 X = make_blobs(600, 5, centers=4, random_state=0)[0]
-GAPPY = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
+INCOMPLETE = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
 METHODS = ["predict", "transform", "energy", "score_samples", "impute"]
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 pytestmark = pytest.mark.usefixtures("as_for_large_tables")
@@ -50,7 +50,7 @@ def assert_same_map(ours, theirs, rows, atol=1e-3):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("rows", [X, X[:, :2], GAPPY], ids=["dense", "narrow", "gaps"])
+@pytest.mark.parametrize("rows", [X, X[:, :2], INCOMPLETE], ids=["dense", "narrow", "nan"])
 def test_one_seed_gives_the_same_map(on_torch, options, rows, rng):
     weights = rng.integers(3, size=len(rows))
     ours, theirs = (
@@ -165,7 +165,7 @@ class Watcher(TorchDispatchMode):
 
 @pytest.mark.parametrize("free", [10**6, 10**4], ids=["resident", "streamed"])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-@pytest.mark.parametrize("rows", [X, GAPPY], ids=["dense", "gaps"])
+@pytest.mark.parametrize("rows", [X, INCOMPLETE], ids=["dense", "nan"])
 def test_work_stays_on_the_device_and_comes_back_once(monkeypatch, rows, metric, free):
     """A meta tensor has no values, so any other look at one would raise."""
     som, trips = ReSTMap((6, 6), topology="hexagonal", metric=metric).fit(X), []
@@ -188,10 +188,10 @@ def test_work_stays_on_the_device_and_comes_back_once(monkeypatch, rows, metric,
             lambda: batch.ordering_sums(prototypes, objective),
             lambda: batch.energy_sums(prototypes, objective),
             lambda: batch.energy_sums(prototypes, objective._replace(beta=3)),
-            lambda: batch.nearest(prototypes, 2),
+            lambda: batch.find_bmus(prototypes, 2),
             lambda: batch.energies(prototypes, objective),
             lambda: batch.log_density(som._answers.mixture(X.dtype)),
-            lambda: whole.survey(prototypes),
+            lambda: whole.assign(prototypes),
             whole.bounds,
         ]
         for call in calls:

@@ -167,7 +167,7 @@ def test_late_adaptation_does_not_harm_heavy_tails(rng):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("solver", ["batch", "sgd"])
-def test_one_wild_value_leaves_a_good_map(rng, dtype, solver):
+def test_one_extreme_value_leaves_a_good_map(rng, dtype, solver):
     clean = rng.normal(size=(3000, 5)).astype(dtype)
     dirty = clean.copy()
     dirty[7, 0] = 1e6

@@ -1,7 +1,7 @@
 """Back ends hold the rows and answer questions about them.
 
 Arguments and answers are NumPy arrays, and no answer needed for training grows with the
-number of rows. How rows are stored (dense, sparse, with gaps, on a device, in a
+number of rows. How rows are stored (dense, sparse, with NaN, on a device, in a
 cluster) is therefore known to the back end alone.
 """
 
@@ -13,10 +13,10 @@ from sksom._core.activities import Moments
 from sksom._core.density import Mixture
 from sksom._core.energy import Objective, Sums
 from sksom._core.types import Array
-from sksom._core.unit_stats import Cells
+from sksom._core.unit_stats import UnitStats
 
 
-class Survey(NamedTuple):
+class Assignment(NamedTuple):
     """Each row's nearest unit, and the moments of all distances."""
 
     labels: Array
@@ -27,7 +27,7 @@ class TrainingRows(Protocol):
     """What a step, or the end of a fit, asks of all rows. They may be on many machines."""
 
     def ordering_sums(self, prototypes: Array, objective: Objective) -> Sums:
-        """Return a Kohonen step's sums: nearest winners and squared distances.
+        """Return a Kohonen step's sums: nearest units and squared distances.
 
         The energy, which that step does not need, may come from a part of the rows.
         """
@@ -38,8 +38,8 @@ class TrainingRows(Protocol):
     def bounds(self) -> Array:
         """Return the least and greatest value of each column, over weighted rows."""
 
-    def summarize(self, prototypes: Array, cells: Cells) -> Survey:
-        """Survey the rows, and add each to the summary of its unit."""
+    def summarize(self, prototypes: Array, stats: UnitStats) -> Assignment:
+        """Assignment the rows, and add each to the summary of its unit."""
 
 
 class Rows(TrainingRows, Protocol):
@@ -61,12 +61,12 @@ class Rows(TrainingRows, Protocol):
     def to_matrix(self) -> Any:
         """Do the same, but leave wide sparse rows sparse."""
 
-    def survey(self, prototypes: Array) -> Survey: ...
+    def assign(self, prototypes: Array) -> Assignment: ...
 
     def log_density(self, mixture: Mixture) -> Array:
-        """Score rows that have no gaps."""
+        """Return the log-density of complete rows."""
 
-    def nearest(self, prototypes: Array, count: int) -> tuple[Array, Array]:
+    def find_bmus(self, prototypes: Array, count: int) -> tuple[Array, Array]:
         """Return the ``count`` nearest units of each row, and their distances."""
 
     def energies(self, prototypes: Array, objective: Objective) -> tuple[Array, Array]:

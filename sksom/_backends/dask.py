@@ -13,14 +13,14 @@ import dask.array as da
 import numpy as np
 from scipy import sparse
 
-from sksom._backends import Survey
+from sksom._backends import Assignment
 from sksom._backends.engine import Engine
 from sksom._core.activities import Moments
 from sksom._core.energy import Objective, Sums
 from sksom._core.sampling import stratified_shares
 from sksom._core.table import Table
 from sksom._core.types import Array
-from sksom._core.unit_stats import Cells
+from sksom._core.unit_stats import UnitStats
 
 _FAN_IN = 8
 
@@ -82,11 +82,11 @@ class DaskRows:
     def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
         return self._gather(_sums, _join_sums, "energy_sums", prototypes, objective)[1]
 
-    def summarize(self, prototypes: Array, cells: Cells) -> Survey:
-        rank = cells.spectrum.shape[1]
+    def summarize(self, prototypes: Array, stats: UnitStats) -> Assignment:
+        rank = stats.spectrum.shape[1]
         _, moments, found = self._gather(_summary, _join_summaries, prototypes, rank)
-        cells.merge(found)
-        return Survey(np.empty(0, np.intp), moments)
+        stats.merge(found)
+        return Assignment(np.empty(0, np.intp), moments)
 
     def _on_chunks(self, function: Callable, *arguments: Any) -> list[Any]:
         # One key, so that the arguments travel once to each worker.
@@ -165,8 +165,8 @@ def _sums(rows: Any, weights: Array, method: str, *arguments: Any) -> tuple[floa
 
 
 def _summary(rows: Any, weights: Array, prototypes: Array, rank: int) -> tuple:
-    cells = Cells.of_rank(prototypes, rank)
-    return float(weights.sum()), rows.summarize(prototypes, cells).moments, cells
+    stats = UnitStats.of_rank(prototypes, rank)
+    return float(weights.sum()), rows.summarize(prototypes, stats).moments, stats
 
 
 def _join_sums(first: tuple[float, Sums], second: tuple[float, Sums]) -> tuple[float, Sums]:
@@ -175,9 +175,9 @@ def _join_sums(first: tuple[float, Sums], second: tuple[float, Sums]) -> tuple[f
 
 
 def _join_summaries(
-    first: tuple[float, Moments, Cells], second: tuple[float, Moments, Cells]
+    first: tuple[float, Moments, UnitStats], second: tuple[float, Moments, UnitStats]
 ) -> tuple:
     weight = first[0] + second[0]
-    cells = first[2].faded(1, first[2].means.dtype)  # a copy: Dask may use the part again
-    cells.merge(second[2])
-    return weight, first[1].blend(second[1], second[0] / weight), cells
+    stats = first[2].faded(1, first[2].means.dtype)  # a copy: Dask may use the part again
+    stats.merge(second[2])
+    return weight, first[1].blend(second[1], second[0] / weight), stats

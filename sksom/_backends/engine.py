@@ -39,7 +39,7 @@ class Engine(NamedTuple):
         """``stand_in`` takes the place of a row without any value."""
         X = table.values
         with workers(self.n_jobs) as pool:
-            common = (self.dtype, self.metric, pool, weights, None, table.gaps)
+            common = (self.dtype, self.metric, pool, weights, None, table.has_missing)
             if self.device and not stays_sparse(X):
                 from sksom._backends.array.torch import TorchArrays
 
@@ -47,7 +47,7 @@ class Engine(NamedTuple):
                 resident = _resident(X, xp, self.dtype)
                 with xp.full_precision():
                     yield ArrayRows(X, *common, xp=xp, resident=resident, stand_in=stand_in)
-            elif table.gaps or stays_sparse(X):
+            elif table.has_missing or stays_sparse(X):
                 host = NumpyArrays(self.dtype, pool)
                 yield ArrayRows(on_host(X), *common, xp=host, stand_in=stand_in)
             else:

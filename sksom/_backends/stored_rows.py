@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from sksom._backends import Survey
+from sksom._backends import Assignment
 from sksom._backends.devices import on_host
 from sksom._backends.indexing import group_by_unit
 from sksom._backends.threads import Workers
 from sksom._core.missing import filled_from
 from sksom._core.sphere import unit_length
 from sksom._core.types import Array
-from sksom._core.unit_stats import Cells
+from sksom._core.unit_stats import UnitStats
 
 # The most numbers in one temporary array.
 SCRATCH_SIZE = 2**22
@@ -43,7 +43,7 @@ class StoredRows:
     workers: Workers
     weights: Array | None = None
     indices: Array | None = None
-    gaps: bool = False  # whether X holds NaN
+    has_missing: bool = False
 
     @property
     def n_rows(self) -> int:
@@ -61,17 +61,17 @@ class StoredRows:
         rows = self.to_matrix()
         return rows.toarray() if sparse.issparse(rows) else rows
 
-    def survey(self, prototypes: Array) -> Survey:
+    def assign(self, prototypes: Array) -> Assignment:
         raise NotImplementedError
 
-    def summarize(self, prototypes: Array, cells: Cells) -> Survey:
-        survey = self.survey(prototypes)
+    def summarize(self, prototypes: Array, stats: UnitStats) -> Assignment:
+        assignment = self.assign(prototypes)
         for stretch in self._slabs(_STRETCH_SIZE // self._row_size):
-            self._absorb(stretch, survey.labels[stretch], prototypes, cells)
-        return survey
+            self._absorb(stretch, assignment.labels[stretch], prototypes, stats)
+        return assignment
 
     def _absorb(
-        self, stretch: slice, labels: Array, prototypes: Array, cells: Cells
+        self, stretch: slice, labels: Array, prototypes: Array, stats: UnitStats
     ) -> None:
         given, all_weights = self._given(stretch), self._weights_of(stretch)
         order, starts = group_by_unit(labels, len(prototypes))
@@ -84,9 +84,9 @@ class StoredRows:
                     members = members[all_weights[members] > 0]
                     if len(members):
                         rows = self._prepared(given[members])
-                        if self.gaps:
+                        if self.has_missing:
                             rows = filled_from(prototypes[unit], rows, self.metric)
-                        cells.absorb(unit, rows, all_weights[members])
+                        stats.absorb(unit, rows, all_weights[members])
 
         # Small matrices keep the interpreter busy, so more threads would only wait.
         large = len(labels) * self.X.shape[1] > 10_000 * len(used)

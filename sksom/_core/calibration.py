@@ -5,9 +5,9 @@ from scipy.stats.mstats import hdquantiles
 
 from sksom._core.types import Array
 
-# Remoteness is counted in spreads: the gap between the 10% and 90% quantiles.
+# Remoteness is counted in spreads: the range from the 10% to the 90% quantiles.
 _CEILING_MARGIN = 0.6
-_WILD = 2.0
+_EXTREME = 2.0
 # Rows on a shell are all about equally far out, and small differences mean nothing.
 _LEAST_SPREAD = 0.25
 _LONGEST_RUN = 100
@@ -31,9 +31,9 @@ def remoteness(squared: Array, reference: Array) -> Array:
     return (np.log(squared + softening) - median) / max(high - low, _LEAST_SPREAD)
 
 
-def is_wild(remote: Array) -> Array:
+def is_extreme(remote: Array) -> Array:
     """Tell which rows are so remote that a map should not spend units on them."""
-    return remote > _WILD
+    return remote > _EXTREME
 
 
 def density_ceiling(remote: Array, reference_densities: Array) -> Array:

@@ -11,7 +11,7 @@ from scipy.special import gammaln
 
 from sksom._core.grid import Grid
 from sksom._core.types import Array
-from sksom._core.unit_stats import Cells
+from sksom._core.unit_stats import UnitStats
 
 # How many rows each prior is worth: the shared variance, the prototype as the mean, and
 # the weight of a unit without rows.
@@ -39,11 +39,11 @@ class Mixture(NamedTuple):
 
     @property
     def explained(self) -> Array:
-        """The share of a squared gap along each direction that the noise need not bear."""
+        """Each direction's share of the variance along it; the rest is noise."""
         return self.variances / (self.variances + self.noise[:, None])
 
     def feature_shares(self, rows: Array, units: Array) -> Array:
-        """Split each row's squared, standardised gap to its unit among the features."""
+        """Split each row's squared, standardised residual among the features."""
         used, position = np.unique(units, return_inverse=True)
         along = np.array([self.variances[u] @ self.directions[u] ** 2 for u in used])
         variances = along + self.noise[used, None]
@@ -53,39 +53,43 @@ class Mixture(NamedTuple):
         return squared / squared.sum(axis=1, keepdims=True)
 
 
-def prior_variance(cells: Cells, prototypes: Array, grid: Grid) -> float:
+def prior_variance(stats: UnitStats, prototypes: Array, grid: Grid) -> float:
     """Return a typical row's squared distance to its prototype, per feature."""
-    used = np.flatnonzero(cells.weights)
-    rows = _in_rows(cells) * cells.weights[used]
-    off_center = _squared_norms(cells.means[used] - prototypes[used])
-    squared = cells.scatter[used] / cells.weights[used] + off_center
-    # A mean of roots, so that one unit with a wild row does not blur all others.
+    used = np.flatnonzero(stats.weights)
+    rows = _in_rows(stats) * stats.weights[used]
+    off_center = _squared_norms(stats.means[used] - prototypes[used])
+    squared = stats.scatter[used] / stats.weights[used] + off_center
+    # A mean of roots, so that one unit with a extreme row does not blur all others.
     within = np.average(squared**0.25, weights=rows) ** 4
 
     # With few rows to a unit, prototypes sit on their rows and the distances above say
     # little about new rows. The spacing of the prototypes does.
     first, second = grid.sides()
-    gaps = squared_gaps(prototypes, first, second)
-    # Spare units pile up on the same row, and those gaps are no spacing.
-    spacing = np.median(gaps[gaps >= 1e-3 * np.quantile(gaps, 0.9)]) if len(gaps) else 0.0
+    squared = paired_squared_distances(prototypes, first, second)
+    # Spare units pile up on the same row, and those distances are no spacing.
+    spacing = (
+        np.median(squared[squared >= 1e-3 * np.quantile(squared, 0.9)])
+        if len(squared)
+        else 0.0
+    )
     share = len(used) / (len(used) + rows.sum())
     variance = ((1 - share) * within + share * spacing) / prototypes.shape[1]
     return float(variance) or 1.0
 
 
-def build_mixture(cells: Cells, prototypes: Array, prior: float) -> Mixture:
+def build_mixture(stats: UnitStats, prototypes: Array, prior: float) -> Mixture:
     n_features = prototypes.shape[1]
-    in_rows = _in_rows(cells)
-    rows = in_rows * cells.weights
+    in_rows = _in_rows(stats)
+    rows = in_rows * stats.weights
     trust = (rows / (rows + _MEAN_PRIOR_ROWS)).astype(prototypes.dtype)
-    means = prototypes + trust[:, None] * (cells.means - prototypes)
+    means = prototypes + trust[:, None] * (stats.means - prototypes)
 
-    leftover = np.maximum(cells.scatter - cells.spectrum.sum(axis=1), 0) / n_features
+    leftover = np.maximum(stats.scatter - stats.spectrum.sum(axis=1), 0) / n_features
     evidence = rows + _VARIANCE_PRIOR_ROWS
-    variances = in_rows * cells.spectrum / evidence[:, None]
+    variances = in_rows * stats.spectrum / evidence[:, None]
     noise = (_VARIANCE_PRIOR_ROWS * prior + in_rows * leftover) / evidence
     # The directions are only as orthogonal as their precision allows.
-    noise += 100 * np.finfo(cells.directions.dtype).eps * variances.max(axis=1)
+    noise += 100 * np.finfo(stats.directions.dtype).eps * variances.max(axis=1)
 
     # Heavy tails suit tables. Over hundreds of features they would hide that a row is
     # far for its unit, so there the tails approach a Gaussian's.
@@ -98,11 +102,11 @@ def build_mixture(cells: Cells, prototypes: Array, prior: float) -> Mixture:
         - gammaln(degrees / 2)
         - (n_features * np.log(degrees * np.pi) + log_determinants) / 2
     )
-    directions = cells.directions.astype(prototypes.dtype, copy=False)
+    directions = stats.directions.astype(prototypes.dtype, copy=False)
     return Mixture(means, directions, variances, noise, log_peaks, degrees)
 
 
-def squared_gaps(points: Array, first: Array, second: Array) -> Array:
+def paired_squared_distances(points: Array, first: Array, second: Array) -> Array:
     """Return the squared distances between pairs, without a copy of the points for each."""
     size = max(2**20 // points.shape[1], 1)
     parts = [slice(at, at + size) for at in range(0, len(first) + 1, size)]
@@ -111,9 +115,9 @@ def squared_gaps(points: Array, first: Array, second: Array) -> Array:
     )
 
 
-def _in_rows(cells: Cells) -> float:
+def _in_rows(stats: UnitStats) -> float:
     """Return how many rows a weight of 1 is worth: more when weights are fractions."""
-    return max(cells.counts.sum() / cells.weights.sum(), 1.0)
+    return max(stats.counts.sum() / stats.weights.sum(), 1.0)
 
 
 def _squared_norms(vectors: Array) -> Array:

@@ -13,7 +13,7 @@ from sksom._core.grid import Neighborhood
 from sksom._core.types import Array
 
 # The derivative of each distance towards x is (x - p) times this (and over d, for
-# the Euclidean distance). Between unit vectors, 1 - cosine is half the squared gap.
+# the Euclidean distance). Between unit vectors, 1 - cosine is half the squared distance.
 METRIC_SLOPES = {"euclidean": 1.0, "sqeuclidean": 2.0, "cosine": 1.0}
 
 
@@ -31,17 +31,17 @@ class Objective(NamedTuple):
 class Sums(NamedTuple):
     """What a batch asks of each unit, as weighted means over its rows.
 
-    Row n pulls on unit i with the strength W[n, i] = g[winner of n, i], which the
+    Row n pulls on unit i with the strength W[n, i] = g[BMU of n, i], which the
     Euclidean metric divides by d[n, i].
     """
 
     pull: Array  # of W * (x - p); times s and the metric's slope, the gradient
     mass: Array  # of W; pull / mass leads to where the batch wants the prototype
-    support: Array  # of g[winner of n, i]: the unit's share of the rows
+    support: Array  # of g[BMU of n, i]: the unit's share of the rows
     moments: Moments
     energy: float
-    # With gaps: the mass for each column, from the rows that have a value there. Only
-    # those pull on that column.
+    # With missing values: the mass for each column, from the rows that have a value
+    # there. Only those pull on that column.
     observed: Array | None = None
 
     def blend(self, other: "Sums", share: float) -> "Sums":

@@ -71,10 +71,10 @@ class Grid:
     def distance(self, first: Array, second: Array) -> Array:
         """Return the distance on the grid between pairs of units."""
         coordinates = self.coordinates()
-        gap = coordinates[first] - coordinates[second]
+        offset = coordinates[first] - coordinates[second]
         return np.hypot(
-            self._shortest(gap[..., 0], self.cols),
-            self._shortest(gap[..., 1], self.rows * self.row_height),
+            self._shortest(offset[..., 0], self.cols),
+            self._shortest(offset[..., 1], self.rows * self.row_height),
         )
 
     def touching(self, first: Array, second: Array) -> Array:
@@ -107,9 +107,9 @@ class Grid:
         col_offsets = self._offsets(self.cols, reach + 0.5 * self.hexagonal)
         staggered = col_offsets + np.array([[-0.5], [0.0], [0.5]])
 
-        def gaussian(gap: Array) -> Array:
-            exponent = -0.5 * (np.minimum(np.abs(gap), 2 * reach) / radius) ** 2
-            return np.where(np.abs(gap) <= reach, np.exp(exponent), 0.0)
+        def gaussian(offset: Array) -> Array:
+            exponent = -0.5 * (np.minimum(np.abs(offset), 2 * reach) / radius) ** 2
+            return np.where(np.abs(offset) <= reach, np.exp(exponent), 0.0)
 
         return Neighborhood(
             self.rows,
@@ -128,6 +128,6 @@ class Grid:
         forward = (length - 1) // 2 if self.periodic else length - 1
         return np.arange(-int(min(back, reach)), int(min(forward, reach)) + 1)
 
-    def _shortest(self, gap: Array, period: float) -> Array:
-        gap = np.abs(gap)
-        return np.minimum(gap, period - gap) if self.periodic else gap
+    def _shortest(self, offset: Array, period: float) -> Array:
+        offset = np.abs(offset)
+        return np.minimum(offset, period - offset) if self.periodic else offset

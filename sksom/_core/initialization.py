@@ -11,27 +11,29 @@ from sksom._core.grid import Grid
 from sksom._core.types import Array
 
 _TRIMMING_ROUNDS = 4
-_WILD_RADII = 20
+_EXTREME_RADII = 20
 
 
 def principal_axes(sample: Any, weights: Array) -> tuple[Array, Array]:
     """Return the mean and the two longest axes, each one standard deviation long."""
-    # Wild rows would decide the axes alone. Each round can unmask a lesser kind.
+    # Extreme rows would decide the axes alone. Each round can unmask a lesser kind.
     for _ in range(_TRIMMING_ROUNDS):
         shares = weights / weights.sum()
         mean = shares @ sample
         if issparse(sample):
             squared = squared_from(mean, sample)
         else:
-            gaps = sample - mean
-            squared = np.einsum("ij,ij->i", gaps, gaps)
+            residuals = sample - mean
+            squared = np.einsum("ij,ij->i", residuals, residuals)
         usual = np.quantile(squared, 0.9, weights=shares, method="inverted_cdf")
-        wild = (squared > _WILD_RADII**2 * usual) & (weights > 0)
-        if not wild.any():
+        extreme = (squared > _EXTREME_RADII**2 * usual) & (weights > 0)
+        if not extreme.any():
             break
-        weights = np.where(wild, 0, weights)
+        weights = np.where(extreme, 0, weights)
     roots = np.sqrt(shares)
-    scaled = centered(sample, mean, roots) if issparse(sample) else gaps * roots[:, None]
+    scaled = (
+        centered(sample, mean, roots) if issparse(sample) else residuals * roots[:, None]
+    )
     deviations, directions = _two_main_directions(scaled)
     # The sign of the largest entry would be a coin toss on two standardised columns.
     reference = np.sqrt(np.arange(2, 2 + sample.shape[1]))
@@ -52,19 +54,19 @@ def _two_main_directions(rows: Any) -> tuple[Array, Array]:
     return deviations[:2], directions[:2]
 
 
-def without_gaps(sample: Any, weights: Array, bounds: Array) -> Any:
-    """Fill each gap with its column's mean, or the middle of its range if it has none."""
-    if not (gaps := np.isnan(sample.data if issparse(sample) else sample)).any():
+def mean_imputed(sample: Any, weights: Array, bounds: Array) -> Any:
+    """Fill missing values with the column's mean, or else the middle of its range."""
+    if not (missing := np.isnan(sample.data if issparse(sample) else sample)).any():
         return sample
     filled = sample.copy()
     values = filled.data if issparse(sample) else filled
     places = filled.tocoo().coords if issparse(sample) else np.indices(sample.shape)
-    rows, columns = places[0][gaps], places[1][gaps]
-    values[gaps] = 0
+    rows, columns = places[0][missing], places[1][missing]
+    values[missing] = 0
     observed = weights.sum() - np.bincount(columns, weights[rows], sample.shape[1])
     means = bounds.mean(axis=0, dtype=np.float64)
     np.divide(weights @ filled, observed, out=means, where=observed > 1e-9 * weights.sum())
-    values[gaps] = means[columns]
+    values[missing] = means[columns]
     return filled
 
 

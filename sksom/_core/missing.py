@@ -1,4 +1,4 @@
-"""Rows with missing values under the mixture: their density, and what they lack."""
+"""Rows with missing values under the mixture: marginal densities and conditional means."""
 
 from typing import Any, NamedTuple
 
@@ -12,8 +12,8 @@ from sksom._core.types import Array
 
 class Completion(NamedTuple):
     log_density: Array  # of the observed values alone
-    # What the row would score if its gaps held typical values. Unlike the above, it does
-    # not depend on how many values are observed, or on their units.
+    # What the row would score if its missing values were typical. Unlike the above, it
+    # does not depend on how many values are observed, or on their units.
     comparable: Array
     expected: Array  # each row's conditional mean
 
@@ -25,22 +25,22 @@ def n_candidates(mixture: Mixture) -> int:
 
 
 def filled_from(prototype: Array, rows: Any, metric: str) -> Any:
-    """Return dense or CSR rows with a prototype's values in their gaps."""
+    """Return dense or CSR rows with a prototype's values where theirs are missing."""
     if not issparse(rows):
         scale = observed_length(prototype, rows) if metric == "cosine" else 1
         return np.where(np.isnan(rows), prototype, scale * rows)
     entries = rows.tocoo(copy=True)
-    gaps = np.isnan(entries.data)
-    values = prototype[entries.col[gaps]]
+    missing = np.isnan(entries.data)
+    values = prototype[entries.col[missing]]
     if metric == "cosine":
-        lacking = np.bincount(entries.row[gaps], values**2, rows.shape[0])
+        lacking = np.bincount(entries.row[missing], values**2, rows.shape[0])
         entries.data *= np.sqrt((1 - lacking).clip(0))[entries.row]
-    entries.data[gaps] = values
+    entries.data[missing] = values
     return entries.tocsr()
 
 
 def observed_length(prototypes: Array, rows: Array) -> Array:
-    """Return a column with the length of each prototype, without its row's gaps."""
+    """Return each prototype's length over its row's observed columns, as a column."""
     return np.linalg.norm(prototypes * ~np.isnan(rows), axis=1, keepdims=True)
 
 
@@ -65,12 +65,12 @@ def _condition(mixture: Mixture, rows: Array, units: Array) -> Completion:
     means, noise = mixture.means[units], mixture.noise[units]
     ratios = mixture.variances[units] / noise[:, None]
     loadings = np.sqrt(ratios)[:, :, None] * mixture.directions[units]
-    gaps = np.where(observed, rows - means.astype(np.float64), 0)
+    deviations = np.where(observed, rows - means.astype(np.float64), 0)
 
     system = (loadings * observed[:, None]) @ loadings.mT + np.eye(ratios.shape[1])
-    factors = np.linalg.solve(system, loadings @ gaps[:, :, None])
+    factors = np.linalg.solve(system, loadings @ deviations[:, :, None])
     explained = (factors.mT @ loadings)[:, 0]
-    residual = np.where(observed, gaps - explained, 0)
+    residual = np.where(observed, deviations - explained, 0)
     squared = ((residual**2).sum(axis=1) + (factors**2).sum(axis=(1, 2))) / noise
 
     missing = n_features - counts

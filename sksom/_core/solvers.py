@@ -66,7 +66,7 @@ SOLVERS: dict[str, Solver] = {"batch": batch_move, "sgd": sgd_move, "adam": adam
 
 
 def _evened(sums: Sums) -> Array:
-    """Return the pull as if the rows with a gap pulled like those without."""
+    """Return the pull as if rows with a missing value pulled like the others."""
     if sums.observed is None:
         return sums.pull
     coverage = _ratio(abs(sums.observed), sums.mass[:, None]).astype(sums.pull.dtype)

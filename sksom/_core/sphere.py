@@ -9,7 +9,7 @@ from sksom._core.types import Array
 
 
 def unit_length(vectors: Any) -> Any:
-    """Return dense or CSR rows scaled to length 1. Zero rows stay zero, and gaps gaps."""
+    """Return dense or CSR rows scaled to length 1. Zero rows stay zero, and NaN stays."""
     # scikit-learn's normalize() would leave every vector shorter than 10 eps as it is.
     if sparse.issparse(vectors):
         squares = vectors.astype(np.float64)
@@ -17,8 +17,8 @@ def unit_length(vectors: Any) -> Any:
         squared = squares.sum(axis=1)
         return sparse.diags_array(1 / _lengths(squared, vectors.dtype)) @ vectors
     squared = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)
-    gappy = np.isnan(squared)
-    squared[gappy] = np.nansum(vectors[gappy] ** 2, axis=1, dtype=np.float64)
+    incomplete = np.isnan(squared)
+    squared[incomplete] = np.nansum(vectors[incomplete] ** 2, axis=1, dtype=np.float64)
     return vectors / _lengths(squared, vectors.dtype)[:, None]
 
 

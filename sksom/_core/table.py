@@ -14,7 +14,7 @@ class Table(NamedTuple):
     missing: Array | None = None
 
     @property
-    def gaps(self) -> bool:
+    def has_missing(self) -> bool:
         return self.missing is not None
 
     @property

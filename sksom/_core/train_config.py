@@ -51,7 +51,7 @@ class Step(NamedTuple):
 
 @dataclass
 class Progress:
-    """What training has done so far. The loop writes it, and the plan reads it."""
+    """What training has done so far. The loop writes it, and the schedule reads it."""
 
     radii: list[float] = field(default_factory=list)
     energies: list[float] = field(default_factory=list)
@@ -59,7 +59,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainConfig:
     """An estimator's parameters, with every "auto" resolved or turned into None."""
 
     grid: Grid
@@ -161,7 +161,7 @@ class Plan:
 
     @property
     def _may_order(self) -> bool:
-        # The energy's winner shuns the units next to a gap, so at a wide radius, or once a
+        # The energy's BMU shuns units next to empty space, so at a wide radius, or once a
         # stream has moved on, they stay unused. The nearest unit does not, and costs less.
         return self.solver == "batch" and self.self_adaptation != "always"
 

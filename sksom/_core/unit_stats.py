@@ -1,6 +1,6 @@
-"""A summary of the rows nearest to each unit: their weight, mean and main directions.
+"""Statistics of the rows that each unit is the BMU of: weight, mean, main directions.
 
-Summaries absorb new rows without the old ones, so one rule serves fits and streams.
+They absorb new rows without the old ones, so one rule serves fits and streams.
 """
 
 import functools
@@ -22,7 +22,7 @@ _EXACT_SIZE = 64
 _SKETCH_SIZE = _MAX_RANK + 8
 
 
-class Cells(NamedTuple):
+class UnitStats(NamedTuple):
     """Weighted sums. Scatter along no kept direction counts in ``scatter`` alone."""
 
     counts: Array  # (units,) rows, whatever their weights
@@ -33,14 +33,14 @@ class Cells(NamedTuple):
     spectrum: Array  # (units, rank) the scatter along each direction
 
     @classmethod
-    def empty(cls, prototypes: Array, sparse: bool = False) -> "Cells":
+    def empty(cls, prototypes: Array, sparse: bool = False) -> "UnitStats":
         n_features = prototypes.shape[1]
         values = _MAX_SPARSE_DIRECTION_VALUES if sparse else _MAX_DIRECTION_VALUES
         rank = max(min(n_features, _MAX_RANK, values // prototypes.size), 1)
         return cls.of_rank(prototypes, rank)
 
     @classmethod
-    def of_rank(cls, prototypes: Array, rank: int) -> "Cells":
+    def of_rank(cls, prototypes: Array, rank: int) -> "UnitStats":
         (n_units, n_features), dtype = prototypes.shape, prototypes.dtype
         return cls(
             np.zeros(n_units),
@@ -51,9 +51,9 @@ class Cells(NamedTuple):
             np.zeros((n_units, rank)),
         )
 
-    def faded(self, retention: float, dtype: np.dtype) -> "Cells":
+    def faded(self, retention: float, dtype: np.dtype) -> "UnitStats":
         """Return a copy in which the rows so far count ``retention`` times as much."""
-        return Cells(
+        return UnitStats(
             retention * self.counts,
             retention * self.weights,
             self.means.astype(dtype),
@@ -82,7 +82,7 @@ class Cells(NamedTuple):
             variance = float(np.vdot(spread, spread))
         self._add(unit, len(weights), total, mean, variance, spread)
 
-    def merge(self, other: "Cells") -> None:
+    def merge(self, other: "UnitStats") -> None:
         """Add another summary, in place."""
         for unit in np.flatnonzero(other.weights).tolist():
             weight = other.weights[unit]
@@ -102,16 +102,16 @@ class Cells(NamedTuple):
         old = self.weights[unit]
         total, scatter = old + new, new * variance
         if old > 0:
-            gap = self.means[unit] - mean
-            parts = [spread, gap, self._spread(unit)]
+            separation = self.means[unit] - mean
+            parts = [spread, separation, self._spread(unit)]
             shares = [new / total, old / total * new / total, old / total]
             scaled = [
                 float(share) ** 0.5 * part
                 for share, part in zip(shares, parts, strict=True)
             ]
             spread = np.vstack(scaled, dtype=spread.dtype)
-            scatter += total * shares[1] * float(gap @ gap)
-            mean = mean + old / total * gap
+            scatter += total * shares[1] * float(separation @ separation)
+            mean = mean + old / total * separation
         variances, directions = _main_directions(spread, self.spectrum.shape[1])
         self.counts[unit] += count
         self.weights[unit] = total

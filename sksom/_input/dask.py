@@ -1,4 +1,4 @@
-"""Dask arrays and frames at the estimator's door. Dask is imported on first use."""
+"""Validate Dask arrays and data frames. Dask is imported on first use."""
 
 from collections.abc import Callable
 from typing import Any

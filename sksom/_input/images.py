@@ -1,4 +1,4 @@
-"""What a deep map is given: images in any layout and range, or the rows of a table."""
+"""Read the input of a deep map: images in any layout and range, or a table's rows."""
 
 import math
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ import numpy as np
 from sksom._core.types import Array
 from sksom._input.checks import working_dtype
 
-_SURVEYED_VALUES = 2**23
-_SURVEYED_SAMPLES = 2048
-_SURVEYED_SIDE = 64
+_INSPECTED_VALUES = 2**23
+_INSPECTED_SAMPLES = 2048
+_INSPECTED_SIDE = 64
 _MOST_USUAL_CHANNELS = 4
 # Pixels are rounded to this many levels, a multiple of 255. Training would otherwise
 # magnify the last bit in which 0-1 floats differ from the bytes they came from.
@@ -76,13 +76,13 @@ class Samples:
 
     def squared_from_center(self) -> Array:
         """Return how far the rows of a table lie from the training rows' median."""
-        starts = range(0, len(self), _SURVEYED_SAMPLES)
-        parts = (self.batch(slice(at, at + _SURVEYED_SAMPLES)) for at in starts)
+        starts = range(0, len(self), _INSPECTED_SAMPLES)
+        parts = (self.batch(slice(at, at + _INSPECTED_SAMPLES)) for at in starts)
         return np.concatenate([np.sum(part**2, axis=1) for part in parts])
 
-    def surveyed(self) -> Array:
+    def inspected(self) -> Array:
         """Return the indices of a few samples from all over the data."""
-        count = np.clip(_SURVEYED_VALUES // self.X[0].size, 32, _SURVEYED_SAMPLES)
+        count = np.clip(_INSPECTED_VALUES // self.X[0].size, 32, _INSPECTED_SAMPLES)
         rng = np.random.default_rng(0)
         return np.sort(rng.choice(len(self), min(count, len(self)), replace=False))
 
@@ -94,7 +94,7 @@ def training_samples(X: Array, image_shape: Any, channels: str) -> Samples:
     shape = _sample_shape(X, image_shape)
     channels_last = len(shape) == 3 and _has_channels_last(shape, channels)
     form = Form(shape, channels_last, np.zeros(1), 1.0)
-    some = Samples(X, form).surveyed()
+    some = Samples(X, form).inspected()
     if form.is_image:
         # A hot pixel, or a few images on another scale, must not darken all others.
         lows, highs = np.array([(X[at].min(), X[at].max()) for at in some], np.float64).T
@@ -125,15 +125,18 @@ def later_samples(X: Array, form: Form) -> Samples:
 
 
 def kind_of(samples: Samples) -> str:
-    """Tell tables, "figures" on a plain background and "photos" apart."""
+    """Return "table", "figures" or "photos".
+
+    Figures are shapes on a plain background, such as handwriting or product cut-outs.
+    """
     if not samples.form.is_image:
         return "table"
     side = max(samples.form.standard_shape[1:])
-    step = -(-side // _SURVEYED_SIDE)
+    step = -(-side // _INSPECTED_SIDE)
     some = np.concatenate(
         [
             samples.scaled(samples.raw(slice(at, at + 1))[..., ::step, ::step])
-            for at in samples.surveyed()
+            for at in samples.inspected()
         ]
     )
     if np.ptp(some, axis=1).max() > 0.1 and side > _LARGEST_COLOR_FIGURE:

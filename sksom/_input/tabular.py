@@ -1,4 +1,4 @@
-"""From what users pass in to a checked table: frames, sparse matrices, tensors, gaps."""
+"""Validate arrays, data frames, sparse matrices and tensors."""
 
 from collections.abc import Iterator
 from datetime import date, time, timedelta
@@ -50,7 +50,7 @@ def check_table(estimator: BaseEstimator, X: Any, *, reset: bool) -> Table:
             ensure_all_finite=False,
         )
     table = as_checked(values, training=reset)
-    if table.gaps and not tags.allow_nan:
+    if table.has_missing and not tags.allow_nan:
         raise ValueError(f"X contains NaN, which {type(estimator).__name__} does not take.")
     return table
 
@@ -61,7 +61,7 @@ def check_columns(estimator: BaseEstimator, shape: tuple[int, ...], *, reset: bo
 
 
 def as_checked(values: Any, *, training: bool) -> Table:
-    """Check the values of a matrix, and count its gaps."""
+    """Check the values of a matrix, and count the missing ones."""
     if sparse.issparse(values):
         values = _canonical(values)
     elif not is_tensor(values):

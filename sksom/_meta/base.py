@@ -70,5 +70,5 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
 
     def _units(self, X: Any) -> Array:
         self._check_columns(X)
-        som, seen = find_map(self.estimator_, X)
-        return np.asarray(som.predict(seen))
+        som, Xt = find_map(self.estimator_, X)
+        return np.asarray(som.predict(Xt))

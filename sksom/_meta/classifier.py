@@ -89,12 +89,12 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         with self._all_or_nothing(), watching(self, X, y, 1) as watch:
             self._fit_map(self._new_map(default, self._draw_seed()), table, watch)
             self.classes_, codes = np.unique(labels, return_inverse=True)
-            som, seen = find_map(self.estimator_, table)
-            units = som.predict(seen)
-            graph = unit_graph(som, seen, units)
+            som, Xt = find_map(self.estimator_, table)
+            units = som.predict(Xt)
+            graph = unit_graph(som, Xt, units)
             votes = np.zeros((len(graph.units), len(self.classes_)))
             np.add.at(
-                votes, (graph.nodes[units[labeled]], codes), has_values(som, seen)[labeled]
+                votes, (graph.nodes[units[labeled]], codes), has_values(som, Xt)[labeled]
             )
             if not votes.any():
                 raise ValueError("No row has both a label and a value.")

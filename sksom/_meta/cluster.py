@@ -91,10 +91,10 @@ class SOMClusterer(ClusterMixin, MapWrapper):
         default = sized_map(max(4 * table.shape[0] ** 0.5, 6 * (wanted or 0)))
         with self._all_or_nothing(), watching(self, X, y, 1) as watch:
             self._fit_map(self._new_map(default, seed), table, watch)
-            som, seen = find_map(self.estimator_, table)
-            units = som.predict(seen)
+            som, Xt = find_map(self.estimator_, table)
+            units = som.predict(Xt)
             group = partial(self._group, som.prototypes_, wanted, seed)
-            self.unit_labels_ = cluster_units(som, seen, units, wanted, group)
+            self.unit_labels_ = cluster_units(som, Xt, units, wanted, group)
             self.n_clusters_ = int(self.unit_labels_.max()) + 1
             self.labels_ = self.unit_labels_[units]
         return self

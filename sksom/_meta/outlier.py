@@ -18,7 +18,7 @@ from sksom._core.calibration import (
     alarm_threshold,
     calibration_folds,
     density_ceiling,
-    is_wild,
+    is_extreme,
     remoteness,
 )
 from sksom._core.types import Array
@@ -151,10 +151,12 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
             window = max(len(self._held_out), self._rows_seen // 2)
             window = min(window, self._calibration_rows)
             self._held_out = np.vstack([self._held_out, fresh])[-max(window, len(fresh)) :]
-            tame = ~is_wild(remoteness(fresh[:, 1], self._held_out[:, 1]))
-            if tame.any():
+            inliers = ~is_extreme(remoteness(fresh[:, 1], self._held_out[:, 1]))
+            if inliers.any():
                 # A copy learns, so that an interruption leaves the map as it was too.
-                self.estimator_ = copy.copy(self.estimator_).partial_fit(_pick(table, tame))
+                self.estimator_ = copy.copy(self.estimator_).partial_fit(
+                    _pick(table, inliers)
+                )
             self._set_offset(self._held_out)
         return self
 
@@ -174,7 +176,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
     def explain(self, X: ArrayLike, *, return_units: bool = False) -> Any:
         """Return each feature's share of a row's deviation from its nearest unit.
 
-        A feature's deviation is its squared gap to the unit, over its variance there.
+        A feature's deviation is its squared residual, over its variance at that unit.
 
         Parameters
         ----------
@@ -217,28 +219,28 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         elif is_frozen(template) or learns_an_encoder(template) or self._rows_seen < 3:
             self._held_out = self._measure(self.estimator_, X)
         else:
-            som, seen = find_map(self.estimator_, X)
-            squared = squared_from_center(som, seen)
-            tame = with_every_column(som, seen, ~is_wild(remoteness(squared, squared)))
-            if not tame.all():
-                self.estimator_ = _learned(template, method, _pick(X, tame))
-            self._held_out = self._cross_measure(X, tame, method, seed)
+            som, Xt = find_map(self.estimator_, X)
+            squared = squared_from_center(som, Xt)
+            inliers = with_every_column(som, Xt, ~is_extreme(remoteness(squared, squared)))
+            if not inliers.all():
+                self.estimator_ = _learned(template, method, _pick(X, inliers))
+            self._held_out = self._cross_measure(X, inliers, method, seed)
         by_rate = is_auto(self.contamination)
         self._set_offset(self._held_out if by_rate else self._measure(self.estimator_, X))
 
-    def _cross_measure(self, X: Any, tame: Array, method: str, seed: int) -> Array:
+    def _cross_measure(self, X: Any, inliers: Array, method: str, seed: int) -> Array:
         """Measure rows with maps that have not seen them. Preprocessing stays as fitted."""
-        som, seen = find_map(self.estimator_, X)
-        folds = calibration_folds(len(tame), _FOLDS, seed)
-        n_folds = math.ceil(_FOLDS * min(self._calibration_rows / len(tame), 1))
+        som, Xt = find_map(self.estimator_, X)
+        folds = calibration_folds(len(inliers), _FOLDS, seed)
+        n_folds = math.ceil(_FOLDS * min(self._calibration_rows / len(inliers), 1))
         measures = []
         for fold in np.unique(folds)[:n_folds]:
-            training = with_every_column(som, seen, tame & (folds != fold))
-            other = _learned(som, method, _pick(seen, training))
-            held_out = _pick(seen, folds == fold)
+            training = with_every_column(som, Xt, inliers & (folds != fold))
+            other = _learned(som, method, _pick(Xt, training))
+            held_out = _pick(Xt, folds == fold)
             measures.append(self._measure(other, held_out)[has_values(other, held_out)])
         measured = np.vstack(measures)
-        return measured if len(measured) else self._measure(som, seen)
+        return measured if len(measured) else self._measure(som, Xt)
 
     @property
     def _calibration_rows(self) -> int:
@@ -247,14 +249,14 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
 
     def _measure(self, estimator: BaseEstimator, X: Any) -> Array:
         """Return two columns: the map's own score, and the squared gap to its centre."""
-        som, seen = find_map(estimator, X)
+        som, Xt = find_map(estimator, X)
         score = comparable_energy if self._criterion == "energy" else comparable_density
         deep, given = find_deep_map(estimator, X)
         if deep is not None and deep.kind_ == "table":  # its features are all equally long
             squared = deep._samples(given).squared_from_center()
         else:
-            squared = squared_from_center(som, seen)
-        return np.column_stack([score(som, seen), squared])
+            squared = squared_from_center(som, Xt)
+        return np.column_stack([score(som, Xt), squared])
 
     def _scores(self, measures: Array) -> Array:
         scores, squared = measures.T

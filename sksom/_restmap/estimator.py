@@ -49,7 +49,7 @@ class ReSTMap(TransformerMixin, Estimator):
     solver : {"batch", "sgd", "adam"}, default="batch"
         "batch" needs no learning rate: it orders the map by moving prototypes to the means
         of their nearest rows, then settles on the energy. "sgd" is the paper's Algorithm
-        1, and "adam" follows the same gradient; wild values in X disturb both more.
+        1, and "adam" follows the same gradient; extreme values in X disturb both more.
     schedule : {"exponential", "linear", "energy"}, default="exponential"
         How the radius falls. "energy" shrinks it whenever the energy stops rising.
     radius_start : float or "auto", default="auto"
@@ -72,7 +72,7 @@ default="pca"
         mean, or from the given prototypes.
     assign : {"nearest", "energy"}, default="nearest"
         Whether a row belongs to the nearest prototype, or to the unit with the highest
-        smoothed log-activity (the paper's winner). Can be changed after `fit`.
+        smoothed log-activity (the paper's BMU). Can be changed after `fit`.
     output : {"distances", "activities", "log_activities", "coordinates"}, \
 default="distances"
         What `transform` returns: a column for each unit, or the (x, y) of the row's
@@ -300,7 +300,7 @@ default="distances"
 
         Each unit contributes a heavy-tailed component with a local covariance. Under the
         cosine metric it is the density of the rows scaled to length 1. For a row with
-        gaps it is the marginal density of the observed values.
+        missing values it is the marginal density of the observed values.
         """
         return self._ask(Answers.score_samples, X)
 
@@ -315,7 +315,7 @@ default="distances"
         return float(np.average(scores, weights=check_weights(sample_weight, len(scores))))
 
     def impute(self, X: Any) -> Any:
-        """Return a copy of X with each gap's expected value under the map's density.
+        """Return a copy of X with missing values filled by their conditional means.
 
         Observed values stay as they are. Frames stay frames, and sparse matrices sparse.
         """
@@ -359,7 +359,7 @@ default="distances"
                 return self
             with self._open(table, sample_weight, resume, stream) as data:
                 fit = Fit(dict(vars(self)), data, resume=resume, stream=stream)
-                n_steps = None if fit.follows_stream else fit.plan.max_iter
+                n_steps = None if fit.follows_stream else fit.config.max_iter
                 with watching(self, X, y, n_steps) as watch:
                     fit.take(watch.steps(fit.steps(), fit.result))
                     self.__dict__.update(fit.result())

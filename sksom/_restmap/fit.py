@@ -19,14 +19,14 @@ from sksom._core.initialization import (
     automatic_shape,
     automatic_size,
     initial_prototypes,
-    without_gaps,
+    mean_imputed,
 )
 from sksom._core.sampling import Sampler
 from sksom._core.sphere import as_directions
 from sksom._core.table import Table
 from sksom._core.train_config import Progress, Step, sample_size
 from sksom._core.types import Array
-from sksom._core.unit_stats import Cells
+from sksom._core.unit_stats import UnitStats
 from sksom._input.checks import (
     check_bounds,
     check_grid_shape,
@@ -35,7 +35,7 @@ from sksom._input.checks import (
 )
 from sksom._input.dask import check_chunk
 from sksom._restmap.loop import MapState, train
-from sksom._restmap.params import make_plan
+from sksom._restmap.params import make_config
 
 _STREAM_HISTORY_STEPS = 10_000
 # A Dask fit takes its early steps on a sample, and so many last ones on every row.
@@ -91,38 +91,40 @@ class Fit:
         self._geometry = {name: known[name] for name in ("topology", "boundary", "metric")}
         self._grid, self._state = self._resume() if resume else self._start()
         self._steps_before = len(self._state.progress.radii)
-        self.plan = make_plan(known, self._grid, warm=resume and not stream)
+        self.config = make_config(known, self._grid, warm=resume and not stream)
         if data.whole is not data.rows:
-            self.plan = replace(self.plan, whole_steps=_WHOLE_STEPS)
-        too_few = data.n_rows < self.plan.stream_ordering_rows
+            self.config = replace(self.config, whole_steps=_WHOLE_STEPS)
+        too_few = data.n_rows < self.config.stream_ordering_rows
         self.follows_stream = stream and (resume or too_few)
 
     def steps(self) -> Iterable[Step]:
         sampler, progress = self._data.sampler, self._state.progress
         if self.follows_stream:
-            return self.plan.stream_steps(sampler, progress, self._rows_before)
-        steps = self.plan.fit_steps(sampler, progress)
+            return self.config.stream_steps(sampler, progress, self._rows_before)
+        steps = self.config.fit_steps(sampler, progress)
         return tqdm(
-            steps, "ReSTMap", self.plan.max_iter, disable=not self._known["verbose"]
+            steps, "ReSTMap", self.config.max_iter, disable=not self._known["verbose"]
         )
 
     def take(self, steps: Iterable[Step]) -> None:
-        train(self._state, self._data.rows, self._data.whole, steps, self.plan)
+        train(self._state, self._data.rows, self._data.whole, steps, self.config)
 
     def result(self) -> dict[str, Any]:
         """Return the fitted attributes, as if training ended here."""
-        state, plan, cells = self._state, self.plan, self._earlier_cells()
-        survey = self._data.whole.summarize(self._on_metric(state.prototypes), cells)
-        moments = state.moments if self._streamed and state.moments else survey.moments
-        scaled = moments.pooled() if plan.self_adaptation == "never" else moments
-        selectivities, offsets = scaled.scaling(plan.activity_median, plan.activity_spread)
+        state, config, stats = self._state, self.config, self._earlier_stats()
+        assignment = self._data.whole.summarize(self._on_metric(state.prototypes), stats)
+        moments = state.moments if self._streamed and state.moments else assignment.moments
+        scaled = moments.pooled() if config.self_adaptation == "never" else moments
+        selectivities, offsets = scaled.scaling(
+            config.activity_median, config.activity_spread
+        )
         kept = slice(-_STREAM_HISTORY_STEPS if self._stream else None, None)
         new_steps = len(state.progress.radii) - self._steps_before
         return {
             "prototypes_": state.prototypes,
             "grid_shape_": (self._grid.rows, self._grid.cols),
             "unit_coordinates_": self._grid.coordinates(),
-            "labels_": survey.labels,
+            "labels_": assignment.labels,
             "selectivities_": selectivities,
             "activity_offsets_": offsets,
             "history_": {
@@ -135,8 +137,8 @@ class Fit:
             "_bounds": state.bounds,
             "_moments": np.array(moments),
             "_solver_memory": dict(state.solver_memory),
-            "_cells": cells._asdict(),
-            "_prior_variance": prior_variance(cells, state.prototypes, self._grid),
+            "_cells": stats._asdict(),
+            "_prior_variance": prior_variance(stats, state.prototypes, self._grid),
         }
 
     def _start(self) -> tuple[Grid, MapState]:
@@ -147,7 +149,7 @@ class Fit:
         bounds = self._data.whole.bounds()
         check_bounds(bounds, self._known.get("feature_names_in_"), self._stream)
         indices, weights = sampler.draw(sample_size(sampler.n_rows))
-        sample = without_gaps(rows.take(indices, weights).to_matrix(), weights, bounds)
+        sample = mean_imputed(rows.take(indices, weights).to_matrix(), weights, bounds)
         if is_auto(shape):
             shape = automatic_shape(self._data.n_rows, sample, weights)
         shape = check_grid_shape(shape, n_features)
@@ -187,12 +189,12 @@ class Fit:
             as_directions(prototypes) if self._known["metric"] == "cosine" else prototypes
         )
 
-    def _earlier_cells(self) -> Cells:
+    def _earlier_stats(self) -> UnitStats:
         prototypes, new_rows = self._state.prototypes, self._data.n_rows
         if not self._streamed:
-            return Cells.empty(prototypes, self._data.sparse)
-        retention = self.plan.stream_retention(new_rows, self._rows_before + new_rows)
-        return Cells(**self._known["_cells"]).faded(retention, prototypes.dtype)
+            return UnitStats.empty(prototypes, self._data.sparse)
+        retention = self.config.stream_retention(new_rows, self._rows_before + new_rows)
+        return UnitStats(**self._known["_cells"]).faded(retention, prototypes.dtype)
 
 
 def _spanning(bounds: Array, points: Array) -> Array:

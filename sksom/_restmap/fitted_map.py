@@ -19,7 +19,7 @@ from sksom._core.missing import Completion, complete, n_candidates, observed_len
 from sksom._core.sphere import as_directions
 from sksom._core.table import Table
 from sksom._core.types import Array
-from sksom._core.unit_stats import Cells
+from sksom._core.unit_stats import UnitStats
 
 _NEEDED = """assign output backend device n_jobs prototypes_ grid_shape_ unit_coordinates_
 selectivities_ activity_offsets_ history_ _geometry _bounds _cells _prior_variance"""
@@ -52,8 +52,8 @@ class Answers:
         return as_directions(prototypes) if self.metric == "cosine" else prototypes
 
     def mixture(self, dtype: np.dtype) -> Mixture:
-        cells = Cells(**self._known["_cells"])
-        return build_mixture(cells, self.prototypes(dtype), self._known["_prior_variance"])
+        stats = UnitStats(**self._known["_cells"])
+        return build_mixture(stats, self.prototypes(dtype), self._known["_prior_variance"])
 
     def predict(self, table: Table) -> Array:
         if (empty := table.empty) is not None:
@@ -69,7 +69,7 @@ class Answers:
             units = self._energies(table)[0]
         else:
             with self.open(table) as rows:
-                units = rows.nearest(self.prototypes(rows.dtype), 1)[0][:, 0]
+                units = rows.find_bmus(self.prototypes(rows.dtype), 1)[0][:, 0]
         if (empty := table.empty) is not None:
             units[empty] = self.likeliest_unit
         return units
@@ -120,8 +120,10 @@ class Answers:
     def _energies(self, table: Table) -> tuple[Array, Array]:
         known = self._known
         grid = Grid.named(known["grid_shape_"], known["_geometry"])
-        hood = grid.neighborhood(known["history_"]["radius"][-1])
-        objective = Objective(hood, known["selectivities_"], known["activity_offsets_"])
+        neighborhood = grid.neighborhood(known["history_"]["radius"][-1])
+        objective = Objective(
+            neighborhood, known["selectivities_"], known["activity_offsets_"]
+        )
         with self.open(table) as rows:
             return rows.energies(self.prototypes(rows.dtype), objective)
 
@@ -129,12 +131,12 @@ class Answers:
         self, rows: Rows, missing: Array, mixture: Mixture
     ) -> Iterator[tuple[Array, Completion, Array]]:
         """Yield rows with gaps in parts: their positions, completions, observed lengths."""
-        gappy, count = np.flatnonzero(missing), n_candidates(mixture)
+        incomplete, count = np.flatnonzero(missing), n_candidates(mixture)
         row_size = max(mixture.directions[0].size, count * mixture.means.shape[1])
         size = max(SCRATCH_SIZE // 4 // row_size, 1)
-        for at in np.split(gappy, range(size, len(gappy), size)):
+        for at in np.split(incomplete, range(size, len(incomplete), size)):
             part = rows.take(at, np.ones(len(at)))
-            candidates, values = part.nearest(mixture.means, count)[0], part.to_numpy()
+            candidates, values = part.find_bmus(mixture.means, count)[0], part.to_numpy()
             # A direction's observed part is about as long as that of its nearest unit.
             lengths = observed_length(mixture.means[candidates[:, 0]], values)
             if self.metric == "cosine":

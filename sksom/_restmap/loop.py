@@ -11,7 +11,7 @@ from sksom._core.activities import Moments
 from sksom._core.energy import METRIC_SLOPES, Objective
 from sksom._core.solvers import SOLVERS, Pace
 from sksom._core.sphere import as_directions
-from sksom._core.train_config import Plan, Progress, Step
+from sksom._core.train_config import Progress, Step, TrainConfig
 from sksom._core.types import Array
 
 # With adaptation_rate="auto", the moments average over about this many rows.
@@ -32,20 +32,24 @@ class MapState:
 
 
 def train(
-    state: MapState, rows: Rows, whole: TrainingRows, steps: Iterable[Step], plan: Plan
+    state: MapState,
+    rows: Rows,
+    whole: TrainingRows,
+    steps: Iterable[Step],
+    config: TrainConfig,
 ) -> None:
     """Take the steps. Batches come from ``rows``, which may be a sample of ``whole``."""
     for step in steps:
         drawn = rows.take(step.indices, step.weights)
         batch = whole if step.whole else drawn
-        moments = state.moments or drawn.survey(state.prototypes).moments
+        moments = state.moments or drawn.assign(state.prototypes).moments
         typical = moments.typical_distance
         objective = Objective(
-            plan.grid.neighborhood(step.radius),
+            config.grid.neighborhood(step.radius),
             *(moments if step.per_unit else moments.pooled()).scaling(
-                plan.activity_median, plan.activity_spread
+                config.activity_median, config.activity_spread
             ),
-            beta=plan.softmax_beta,
+            beta=config.softmax_beta,
             floor=_DISTANCE_FLOOR * typical,
         )
         measure = batch.ordering_sums if step.ordering else batch.energy_sums
@@ -55,16 +59,16 @@ def train(
             pace = Pace(
                 batch_weight=step.weights.sum(),
                 retention=step.retention,
-                learning_rate=plan.learning_rate,
-                gradient_scale=METRIC_SLOPES[plan.metric] * objective.selectivities,
-                length=typical if plan.metric == "euclidean" else math.sqrt(typical),
+                learning_rate=config.learning_rate,
+                gradient_scale=METRIC_SLOPES[config.metric] * objective.selectivities,
+                length=typical if config.metric == "euclidean" else math.sqrt(typical),
             )
-            move = SOLVERS[plan.solver](sums, pace, state.solver_memory)
-            if step.per_unit and plan.self_adaptation == "late":
+            move = SOLVERS[config.solver](sums, pace, state.solver_memory)
+            if step.per_unit and config.self_adaptation == "late":
                 _restrain(move)
-            _apply(move, pace, state, plan)
+            _apply(move, pace, state, config)
 
-        rate = plan.adaptation_rate
+        rate = config.adaptation_rate
         if rate is None:
             rate = min(len(step.indices) / min(step.rows_known, _MOMENT_ROWS), 1)
         state.moments = moments.blend(sums.moments, rate)
@@ -82,9 +86,9 @@ def _restrain(move: Array) -> None:
     move[lengths > limit] *= limit / lengths[lengths > limit, None]
 
 
-def _apply(move: Array, pace: Pace, state: MapState, plan: Plan) -> None:
+def _apply(move: Array, pace: Pace, state: MapState, config: TrainConfig) -> None:
     """Move the prototypes, within the data's range. ``move`` is used up."""
     state.progress.movement = max(move.max(), -move.min()) / pace.length
     move += state.prototypes
     np.minimum(np.maximum(move, state.bounds[0], out=move), state.bounds[1], out=move)
-    state.prototypes = as_directions(move) if plan.metric == "cosine" else move
+    state.prototypes = as_directions(move) if config.metric == "cosine" else move

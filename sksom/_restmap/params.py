@@ -11,7 +11,7 @@ from sksom._core.energy import METRIC_SLOPES
 from sksom._core.grid import Grid
 from sksom._core.schedule import Schedule
 from sksom._core.solvers import SOLVERS
-from sksom._core.train_config import Plan
+from sksom._core.train_config import TrainConfig
 from sksom._input.checks import check_phases
 
 Value = TypeVar("Value")
@@ -59,7 +59,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
 _STREAM_MEMORY_ROWS_PER_UNIT = 20
 
 
-def make_plan(params: dict[str, Any], grid: Grid, *, warm: bool) -> Plan:
+def make_config(params: dict[str, Any], grid: Grid, *, warm: bool) -> TrainConfig:
     """Resolve the parameters for a grid. A warm map is already ordered."""
 
     # Small NumPy types would overflow in the arithmetic on steps and rows.
@@ -80,7 +80,7 @@ def make_plan(params: dict[str, Any], grid: Grid, *, warm: bool) -> Plan:
     max_iter = 40 if batch else 1000
     if params["schedule"] == "energy":
         max_iter *= 10  # only a cap: the run ends soon after the radius has arrived
-    return Plan(
+    return TrainConfig(
         grid=grid,
         metric=params["metric"],
         solver=params["solver"],

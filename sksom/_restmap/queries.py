@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csc_array
 
 from sksom._backends.devices import on_host
-from sksom._core.density import squared_gaps
+from sksom._core.density import paired_squared_distances
 from sksom._core.grouping import LINK_WEIGHTS, UnitGraph, link_nodes, numbered_by_size
 from sksom._core.table import Table
 from sksom._core.types import Array
@@ -34,10 +34,10 @@ def nearest_units(som: ReSTMap, X: ArrayLike, count: int) -> tuple[Array, Array]
     return units, np.sqrt(distances) if _metric(som) == "sqeuclidean" else distances
 
 
-def prototype_gaps(som: ReSTMap, first: Array, second: Array) -> Array:
+def prototype_distances(som: ReSTMap, first: Array, second: Array) -> Array:
     """Return the distances between pairs of prototypes."""
     prototypes = som._answers.prototypes(som.prototypes_.dtype)
-    lengths = np.sqrt(squared_gaps(prototypes, first, second))
+    lengths = np.sqrt(paired_squared_distances(prototypes, first, second))
     return lengths**2 / 2 if _metric(som) == "cosine" else lengths
 
 
@@ -83,7 +83,7 @@ def squared_from_center(som: ReSTMap, X: ArrayLike) -> Array:
             weights=som._cells["weights"],
             method="inverted_cdf",
         )
-        distances = rows.nearest(center, 1)[1][:, 0].astype(np.float64)
+        distances = rows.find_bmus(center, 1)[1][:, 0].astype(np.float64)
     return distances**2 if _metric(som) == "euclidean" else distances
 
 
@@ -91,7 +91,7 @@ def feature_shares(som: ReSTMap, X: ArrayLike) -> tuple[Array, Array]:
     """Return each feature's share of a row's gap to its nearest unit, and that unit."""
     answers = som._answers
     with answers.open(som._table(X)) as rows:
-        units = rows.nearest(answers.prototypes(rows.dtype), 1)[0][:, 0]
+        units = rows.find_bmus(answers.prototypes(rows.dtype), 1)[0][:, 0]
         mixture = answers.mixture(rows.dtype)
         shares = np.empty((len(units), som.n_features_in_))
         size = max(_BLOCK_SIZE // 8 // som.n_features_in_, 1)
@@ -143,7 +143,7 @@ def cluster_units(
 def with_every_column(som: ReSTMap, X: ArrayLike, chosen: Array) -> Array:
     """Return a choice of rows, widened until each column has a value among them."""
     table = som._table(X)
-    if not table.gaps:
+    if not table.has_missing:
         return chosen
     values, widened = on_host(table.values), chosen.copy()
     gaps = csc_array(values != values)
@@ -155,7 +155,7 @@ def with_every_column(som: ReSTMap, X: ArrayLike, chosen: Array) -> Array:
 def _nearest(answers: Answers, table: Table, count: int, among: Any = slice(None)) -> Array:
     """Return positions ``among`` the units, and then distances, in one array for Dask."""
     with answers.open(table) as rows:
-        found = np.hstack(rows.nearest(answers.prototypes(rows.dtype)[among], count))
+        found = np.hstack(rows.find_bmus(answers.prototypes(rows.dtype)[among], count))
     if (empty := table.empty) is not None:
         found[empty, count:] = np.nan
     return found
@@ -163,7 +163,7 @@ def _nearest(answers: Answers, table: Table, count: int, among: Any = slice(None
 
 def _completed(som: ReSTMap, X: ArrayLike) -> Table:
     table = som._table(X)
-    return Table(som._answers.impute(table), table.dtype) if table.gaps else table
+    return Table(som._answers.impute(table), table.dtype) if table.has_missing else table
 
 
 def _metric(som: ReSTMap) -> str:

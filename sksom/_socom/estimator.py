@@ -24,7 +24,7 @@ from sksom._input.images import Form, Samples, kind_of, later_samples, training_
 from sksom._input.tabular import check_samples
 from sksom._restmap.estimator import ReSTMap
 from sksom._restmap.queries import cluster_units
-from sksom._socom.params import CONSTRAINTS, Recipe, make_recipe
+from sksom._socom.params import CONSTRAINTS, DeepConfig, make_config
 
 # Features have collapsed when less than this share of their greatest variance is left,
 # or when they have shrunk less but use few of the units.
@@ -69,17 +69,17 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         Images are resized to this shorter side. For a timm model "auto" is 32 for
         figures and 128 to 224 for photos; a module gets images as they are.
     views : "auto", "figures", "photos" or callable, default="auto"
-        The random distortions that should not change a sample's features. "auto" takes
+        The augmentations, which should not change a sample's features. "auto" takes
         "figures" for shapes on a plain background. A callable turns a batch tensor into
         another, of any image size; a torchvision transform is applied to each image.
     agreement_weight : float, default=1.0
-        The weight of the guard against collapse: views of a sample, and of its nearest
-        neighbours, must agree with each other and differ from the rest. 0 leaves the
-        paper's eq. 2 alone.
+        The weight of the contrastive (NT-Xent) loss, which prevents collapse: augmented
+        copies of a sample, and of its nearest neighbours, must agree with each other and
+        differ from the rest. 0 leaves the paper's eq. 2 alone.
     map_weight : float, default=1.0
         The weight of eq. 2. Only the ratio of the two weights matters.
     temperature : float, default=0.25
-        The guard's temperature. Higher makes fewer, tighter groups.
+        Of the contrastive loss. Higher makes fewer, tighter groups.
     codebook : {"refit", "joint"}, default="refit"
         The codebook lags behind a moving encoder, so "refit" finishes it on the final
         features with `ReSTMap`'s solver. "joint" keeps it as backpropagation left it.
@@ -88,7 +88,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         The peak of a rate that rises and falls. "auto" is 0.002, or 0.01 for "sgd".
     momentum : float in [0, 1), default=0.9
     batch_size : int, default=128
-        Samples in a step; the guard adds a partner to each.
+        Samples in a step; the contrastive loss adds a partner to each.
     schedule : {"exponential", "linear"}, default="exponential"
         How the radius falls.
     radius_start, radius_end : float or "auto", default="auto"
@@ -99,7 +99,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         What `transform` returns: the Euclidean distance to each unit, the learned
         features, or the (x, y) of the sample's unit. Can be changed after `fit`.
     assign : {"nearest", "energy"}, default="nearest"
-        The nearest prototype, or the winner of eq. 1. Can be changed after `fit`.
+        The nearest prototype, or the BMU by eq. 1. Can be changed after `fit`.
     device : str, default="auto"
         "cpu", "cuda", "cuda:1", "mps", or "auto" for the best one present.
     random_state : int, RandomState or None, default=None
@@ -219,9 +219,9 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
             self.grid_shape_ = check_grid_shape(self.grid_shape, self.embedding_size or 1)
             grid = Grid(*self.grid_shape_, hexagonal=self.topology == "hexagonal")
             self.kind_ = kind_of(samples)
-            recipe = make_recipe(self.get_params(deep=False), grid, samples, self.kind_)
-            with watching(self, X, y, recipe.max_iter) as watch:
-                self._learn(samples, recipe, watch)
+            config = make_config(self.get_params(deep=False), grid, samples, self.kind_)
+            with watching(self, X, y, config.max_iter) as watch:
+                self._learn(samples, config, watch)
         return self
 
     def predict(self, X: ArrayLike) -> Array:
@@ -251,19 +251,19 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         return self._map.score_samples(features)
 
     def score(self, X: ArrayLike, y: object = None) -> float:
-        """Return how well the map tells samples apart, while it ignores distortions.
+        """Return how well the map tells samples apart, while it ignores augmentations.
 
         This is the logarithm of how many times likelier a sample is to share its unit
-        with a view of itself than with a view of another sample. It always uses the
-        built-in views and a slight blur of the features, so it compares across encoders:
-        collapsed features score 0, and the most is about log(n_units).
+        with an augmented copy of itself than with one of another sample. It always uses
+        the built-in augmentations and a slight blur of the features, so it compares across
+        encoders: collapsed features score 0, and the most is about log(n_units).
         """
         samples = self._samples(X)
         units = self._map.predict(self._embed(samples))
-        views = self._embed(samples, views=self.kind_)
-        blur = _RESOLUTION * np.sqrt(np.mean(views**2))
-        views += blur * np.random.default_rng(0).normal(size=views.shape)
-        others = self._map.predict(views)
+        augmented = self._embed(samples, views=self.kind_)
+        blur = _RESOLUTION * np.sqrt(np.mean(augmented**2))
+        augmented += blur * np.random.default_rng(0).normal(size=augmented.shape)
+        others = self._map.predict(augmented)
         matches = np.sum(units == others)
         pairs = np.bincount(others, minlength=len(self.prototypes_))[units].sum()
         return math.log((1 + matches) / (1 + (pairs - matches) / max(len(units) - 1, 1)))
@@ -290,16 +290,16 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _learn(self, samples: Samples, recipe: Recipe, watch: Watch) -> None:
+    def _learn(self, samples: Samples, config: DeepConfig, watch: Watch) -> None:
         from sksom._socom.nn.model import learn
 
-        seed, steps = self._draw_seed(), watch.steps(recipe.steps())
-        learned = learn(samples, recipe, steps, self.encoder, self.device, seed)
+        seed, steps = self._draw_seed(), watch.steps(config.steps())
+        learned = learn(samples, config, steps, self.encoder, self.device, seed)
         self._form = samples.form._asdict()
         self._design, self._weights = learned.design, learned.weights
         self.history_, self.n_iter_ = learned.history, len(learned.history["loss"])
-        features = self._embed(samples, progress_bar=recipe.progress_bar)
-        self.map_ = self._final_map(recipe, learned.codebook, seed).fit(features)
+        features = self._embed(samples, progress_bar=config.progress_bar)
+        self.map_ = self._final_map(config, learned.codebook, seed).fit(features)
         self.prototypes_ = self.map_.prototypes_
         self.unit_coordinates_ = self.map_.unit_coordinates_
         self._warn_of_collapse(features)
@@ -334,14 +334,14 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         step.output = "embedding"
         return _giving_arrays(step)
 
-    def _final_map(self, recipe: Recipe, codebook: Array, seed: int) -> ReSTMap:
-        # Squared distances and one scale for all units make the energy's winner eq. 1's.
+    def _final_map(self, config: DeepConfig, codebook: Array, seed: int) -> ReSTMap:
+        # Squared distances and one scale for all units make the energy's BMU eq. 1's.
         som = ReSTMap(
             self.grid_shape_,
             topology=self.topology,
             metric="sqeuclidean",
             self_adaptation="never",
-            radius_end=recipe.schedule.end,
+            radius_end=config.schedule.end,
             init=codebook,
             assign=self.assign,
             random_state=seed,

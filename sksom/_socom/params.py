@@ -58,7 +58,7 @@ _LENGTHS = {
 }
 
 
-class Recipe(NamedTuple):
+class DeepConfig(NamedTuple):
     """The settings of a training run, with every "auto" resolved."""
 
     kind: str  # "table", "figures" or "photos"
@@ -115,7 +115,9 @@ def _input_size(
     return tuple(np.rint(shorter * np.minimum(size / size.min(), 4)).astype(int).tolist())
 
 
-def make_recipe(params: dict[str, Any], grid: Grid, samples: Samples, kind: str) -> Recipe:
+def make_config(
+    params: dict[str, Any], grid: Grid, samples: Samples, kind: str
+) -> DeepConfig:
     params = {name: int(v) if isinstance(v, Integral) else v for name, v in params.items()}
 
     def chosen(name: str, automatic: Any) -> Any:
@@ -147,7 +149,7 @@ def make_recipe(params: dict[str, Any], grid: Grid, samples: Samples, kind: str)
     total_weight = params["agreement_weight"] + params["map_weight"]
     if not total_weight:
         raise ValueError("agreement_weight and map_weight must not both be 0.")
-    return Recipe(
+    return DeepConfig(
         kind=kind,
         backbone=backbone,
         pretrained=pretrained,

@@ -135,9 +135,9 @@ class ExemplarDisplay(_TileDisplay):
         cmap: str = "gray",
     ) -> None:
         check_scalar(side, "side", Integral, min_val=1, max_val=16)
-        som, seen = find_map(estimator, X)
+        som, Xt = find_map(estimator, X)
         self.grid, self.cmap = som._grid, cmap
-        units, distances = (column[:, 0] for column in nearest_units(som, seen, 1))
+        units, distances = (column[:, 0] for column in nearest_units(som, Xt, 1))
         order = np.lexsort((distances, units))
         ranks = np.arange(len(order)) - np.searchsorted(units[order], units[order])
         shown = ranks < side**2

@@ -43,8 +43,8 @@ class ClassDisplay(Display):
     """
 
     def __init__(self, estimator: BaseEstimator, X: ArrayLike, y: ArrayLike) -> None:
-        som, seen = find_map(estimator, X)
-        units, self.grid = np.asarray(som.predict(seen)), som._grid
+        som, Xt = find_map(estimator, X)
+        units, self.grid = np.asarray(som.predict(Xt)), som._grid
         self.classes, codes = encode_labels(y, len(units))
         self.counts = np.zeros((self.grid.n_units, len(self.classes)), np.intp)
         np.add.at(self.counts, (units, codes), 1)
@@ -148,9 +148,9 @@ class PlacementDisplay(Display):
         y: ArrayLike | None = None,
         names: ArrayLike | None = None,
     ) -> None:
-        som, seen = find_map(estimator, X)
+        som, Xt = find_map(estimator, X)
         units, self.grid, self.background = (
-            np.asarray(som.predict(seen)),
+            np.asarray(som.predict(Xt)),
             som._grid,
             u_matrix(som),
         )

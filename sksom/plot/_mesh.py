@@ -33,13 +33,13 @@ class MeshDisplay(Display):
     """
 
     def __init__(self, estimator: BaseEstimator, X: ArrayLike | None = None) -> None:
-        som, seen = find_map(estimator, X)
+        som, Xt = find_map(estimator, X)
         if som.n_features_in_ != 2:
             raise ValueError(
                 f"A mesh needs a map of 2 features, and this has {som.n_features_in_}. Put "
                 "PCA(2) before the map, or use UMatrixDisplay."
             )
-        self.rows = None if X is None else dense_rows(som, seen)
+        self.rows = None if X is None else dense_rows(som, Xt)
         self.grid, self.prototypes = som._grid, som.prototypes_
         self.names = feature_names(estimator)
 

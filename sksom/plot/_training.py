@@ -33,11 +33,11 @@ class ActivityDisplay(Display):
     def __init__(
         self, estimator: BaseEstimator, X: ArrayLike, unit: int | None = None
     ) -> None:
-        som, seen = find_map(estimator, X)
+        som, Xt = find_map(estimator, X)
         rows, cols = som.grid_shape_
         self.unit = rows // 2 * cols + cols // 2 if unit is None else unit
         check_scalar(self.unit, "unit", Integral, min_val=0, max_val=rows * cols - 1)
-        self.log_activities = log_activities(som, seen, self.unit)
+        self.log_activities = log_activities(som, Xt, self.unit)
         self.median, self.spread = som.activity_median, som.activity_spread
 
     @classmethod

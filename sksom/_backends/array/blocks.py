@@ -1,4 +1,4 @@
-"""A block of rows before the prototypes: dense, with gaps, or sparse.
+"""Distances from a block of rows to the prototypes: dense, with NaN, or sparse.
 
 Rows and prototypes are measured from a common centre. No method reads a value back, so a
 device never waits for the host.
@@ -14,7 +14,7 @@ from sksom._backends.array.namespace import Arrays, Values
 from sksom._core.types import Array
 
 
-class Book:
+class Codebook:
     """Prototypes in the forms that blocks need, each made once."""
 
     def __init__(self, prototypes: Array, center: Array, xp: Arrays) -> None:
@@ -53,74 +53,74 @@ class Book:
 class DenseBlock:
     observed: Values = None
 
-    def __init__(self, values: Values, book: Book, lift: Values) -> None:
+    def __init__(self, values: Values, codebook: Codebook, lift: Values) -> None:
         """``lift`` is added to each row's squared distances."""
-        self.values, self.book, self.lift = values, book, lift
+        self.values, self.codebook, self.lift = values, codebook, lift
 
     def squared(self, *, tilted: bool = False) -> Values:
         """Return the squared distances, as (rows, units). Some may be just below 0."""
-        book, ones = self.book, self.book.xp.module.ones_like(self.lift)
+        codebook, ones = self.codebook, self.codebook.xp.module.ones_like(self.lift)
         norms = (self.values**2).sum(axis=1) + self.lift
-        left = book.xp.module.column_stack([-2 * self.values, ones, norms])
-        return left @ book.expanded(tilted).T
+        left = codebook.xp.module.column_stack([-2 * self.values, ones, norms])
+        return left @ codebook.expanded(tilted).T
 
     def squared_to(self, units: Values) -> Values:
         """Measure the squared distance to one unit for each row, without cancellation."""
-        return ((self.values - self.book.points[units]) ** 2).sum(axis=1) + self.lift
+        return ((self.values - self.codebook.points[units]) ** 2).sum(axis=1) + self.lift
 
-    def pulling(self, winners: Values) -> Values:
+    def pulling(self, bmus: Values) -> Values:
         """Return the points that the rows pull prototypes towards."""
         return self.values
 
 
-class GappyBlock(DenseBlock):
+class MaskedBlock(DenseBlock):
     """Rows with NaN. A distance covers the observed columns, rescaled to all."""
 
-    def __init__(self, values: Values, book: Book, lift: Values) -> None:
-        known = ~book.xp.module.isnan(values)
-        super().__init__(book.xp.module.where(known, values, 0), book, lift)
-        self.observed = book.xp.put(known)
+    def __init__(self, values: Values, codebook: Codebook, lift: Values) -> None:
+        known = ~codebook.xp.module.isnan(values)
+        super().__init__(codebook.xp.module.where(known, values, 0), codebook, lift)
+        self.observed = codebook.xp.put(known)
         self._norms = (self.values**2).sum(axis=1) + lift
         self._scale = values.shape[1] / self.observed.sum(axis=1).clip(1)
 
     def squared(self, *, tilted: bool = False) -> Values:
         squared = self._products()
         squared *= -2
-        squared += self._cut_norms() * (self.book.tilt if tilted else 1)
+        squared += self._cut_norms() * (self.codebook.tilt if tilted else 1)
         squared += self._norms[:, None]
         squared *= self._scale[:, None]
         return squared
 
     def squared_to(self, units: Values) -> Values:
-        gaps = self.values - self.observed * self.book.points[units]
-        return self._scale * (gaps**2).sum(axis=1)
+        residuals = self.values - self.observed * self.codebook.points[units]
+        return self._scale * (residuals**2).sum(axis=1)
 
     def _products(self) -> Values:
-        return self.values @ self.book.points.T
+        return self.values @ self.codebook.points.T
 
     def _cut_norms(self) -> Values:
         """Return each prototype's squared length over each row's observed columns."""
-        return self.observed @ self.book.squares
+        return self.observed @ self.codebook.squares
 
     def _product_with(self, units: Values) -> Values:
-        return (self.values * self.book.points[units]).sum(axis=1)
+        return (self.values * self.codebook.points[units]).sum(axis=1)
 
     def _cut_norm_of(self, units: Values) -> Values:
-        return (self.observed * self.book.points[units] ** 2).sum(axis=1)
+        return (self.observed * self.codebook.points[units] ** 2).sum(axis=1)
 
 
-class SparseBlock(GappyBlock):
+class SparseBlock(MaskedBlock):
     """CSR rows, measured from the origin so that they stay sparse.
 
-    So that ``observed`` is sparse too, it is 1 less: -1 at a gap, and else 0.
+    So that ``observed`` is sparse too, it is 1 less: -1 where missing, and else 0.
     """
 
-    def __init__(self, values: Any, book: Book, lift: Values) -> None:
-        gaps, layout = np.isnan(values.data), (values.indices, values.indptr)
-        known = sparse.csr_array((np.where(gaps, 0, values.data), *layout), values.shape)
-        DenseBlock.__init__(self, known, book, lift)
+    def __init__(self, values: Any, codebook: Codebook, lift: Values) -> None:
+        missing, layout = np.isnan(values.data), (values.indices, values.indptr)
+        known = sparse.csr_array((np.where(missing, 0, values.data), *layout), values.shape)
+        DenseBlock.__init__(self, known, codebook, lift)
         self.observed = sparse.csr_array(
-            (-book.xp.put(gaps), *layout), values.shape, copy=True
+            (-codebook.xp.put(missing), *layout), values.shape, copy=True
         )
         self.observed.eliminate_zeros()
         self._norms = known.multiply(known).sum(axis=1) + lift
@@ -130,27 +130,27 @@ class SparseBlock(GappyBlock):
 
     def squared_to(self, units: Values) -> Values:
         squared = self._norms + self._cut_norm_of(units) - 2 * self._product_with(units)
-        return self.book.xp.put(self._scale * squared.clip(0))
+        return self.codebook.xp.put(self._scale * squared.clip(0))
 
     def _products(self) -> Values:
-        return self.values @ self.book.columns
+        return self.values @ self.codebook.columns
 
     def _cut_norms(self) -> Values:
-        return self.book.norms + (super()._cut_norms() if self.observed.nnz else 0)
+        return self.codebook.norms + (super()._cut_norms() if self.observed.nnz else 0)
 
     def _product_with(self, units: Values) -> Values:
         return self._row_sums(self.values, units, 1)
 
     def _cut_norm_of(self, units: Values) -> Values:
-        return self.book.norms[units] + self._row_sums(self.observed, units, 2)
+        return self.codebook.norms[units] + self._row_sums(self.observed, units, 2)
 
     def _row_sums(self, rows: Any, units: Array, power: int) -> Array:
         entries = rows.tocoo()
-        points = self.book.points[units[entries.row], entries.col].astype(np.float64)
+        points = self.codebook.points[units[entries.row], entries.col].astype(np.float64)
         return np.bincount(entries.row, entries.data * points**power, len(units))
 
 
-class GappyCosineBlock(GappyBlock):
+class MaskedCosineBlock(MaskedBlock):
     """Rows with NaN, of length 1 and measured from the origin.
 
     An angle covers the observed columns, so a prototype is cut to those and rescaled.
@@ -158,17 +158,19 @@ class GappyCosineBlock(GappyBlock):
 
     def squared(self, *, tilted: bool = False) -> Values:
         cosines = self._products() / _lengths(self._cut_norms())
-        return 2 * (self.book.tilt if tilted else 1) - 2 * cosines
+        return 2 * (self.codebook.tilt if tilted else 1) - 2 * cosines
 
     def squared_to(self, units: Values) -> Values:
         cosines = self._product_with(units) / _lengths(self._cut_norm_of(units))
-        return self.book.xp.put((2 - 2 * cosines).clip(0))
+        return self.codebook.xp.put((2 - 2 * cosines).clip(0))
 
-    def pulling(self, winners: Values) -> Values:
-        return self.values * self.book.xp.put(_lengths(self._cut_norm_of(winners)))[:, None]
+    def pulling(self, bmus: Values) -> Values:
+        return (
+            self.values * self.codebook.xp.put(_lengths(self._cut_norm_of(bmus)))[:, None]
+        )
 
 
-class SparseCosineBlock(GappyCosineBlock, SparseBlock):
+class SparseCosineBlock(MaskedCosineBlock, SparseBlock):
     """The cosine's formulas on the sparse block's products."""
 
 

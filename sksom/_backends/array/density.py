@@ -6,21 +6,23 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from sksom._backends.array.blocks import Book, DenseBlock
+from sksom._backends.array.blocks import Codebook, DenseBlock
 from sksom._backends.array.namespace import Values
 from sksom._backends.indexing import group_by_unit
 from sksom._core.density import Mixture
 from sksom._core.types import Array
 
 
-def dense_log_density(mixture: Mixture, book: Book) -> Callable[[DenseBlock], Values]:
-    """Return a function that scores a block. ``book`` holds the mixture's means."""
-    xp = book.xp.widest()
+def dense_log_density(
+    mixture: Mixture, codebook: Codebook
+) -> Callable[[DenseBlock], Values]:
+    """Return a function that scores a block. ``codebook`` holds the mixture's means."""
+    xp = codebook.xp.widest()
     n_features = mixture.means.shape[1]
     means, directions, explained, scales, log_peaks = map(
         xp.put,
         (
-            book.points,
+            codebook.points,
             mixture.directions,
             mixture.explained,
             mixture.noise * mixture.degrees,
@@ -28,23 +30,25 @@ def dense_log_density(mixture: Mixture, book: Book) -> Callable[[DenseBlock], Va
         ),
     )
 
-    def log_terms(units: Values, gaps: Values, along: Values) -> Values:
-        squared = (gaps**2).sum(axis=-1) - (explained[units] * along**2).sum(axis=-1)
+    def log_terms(units: Values, residuals: Values, along: Values) -> Values:
+        squared = (residuals**2).sum(axis=-1) - (explained[units] * along**2).sum(axis=-1)
         spread = xp.module.log1p(squared.clip(0) / scales[units])
         return log_peaks[units] - (mixture.degrees + n_features) / 2 * spread
 
     def density(block: DenseBlock) -> Values:
         rows = xp.put(block.values)
         if n_features <= 3:  # every unit counts
-            gaps = rows[:, None] - means
-            along = xp.module.einsum("nuk,urk->nur", gaps, directions)
-            terms = log_terms(slice(None), gaps, along)
+            residuals = rows[:, None] - means
+            along = xp.module.einsum("nuk,urk->nur", residuals, directions)
+            terms = log_terms(slice(None), residuals, along)
         else:
             columns = []
-            for units in book.xp.smallest(block.squared(tilted=True), mixture.n_summed).T:
-                gaps = rows - means[units]
-                along = (directions[units] @ gaps[:, :, None])[:, :, 0]
-                columns.append(log_terms(units, gaps, along))
+            for units in codebook.xp.smallest(
+                block.squared(tilted=True), mixture.n_summed
+            ).T:
+                residuals = rows - means[units]
+                along = (directions[units] @ residuals[:, :, None])[:, :, 0]
+                columns.append(log_terms(units, residuals, along))
             terms = xp.module.column_stack(columns)
         largest = xp.module.amax(terms, axis=1)
         return largest + xp.module.log(xp.module.exp(terms - largest[:, None]).sum(axis=1))

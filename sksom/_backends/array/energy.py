@@ -34,10 +34,10 @@ class BlockEnergy:
         return self.xp.smallest(minus_c, 1)[:, 0], values
 
     def slopes(self, distances: Values) -> tuple[Values, Values, Values]:
-        """Return each row's winner, its energy, and the energy's slope by activity."""
+        """Return each row's BMU, its energy, and the energy's slope by activity."""
         if self.beta is None:
-            winners, values = self.best(distances)
-            return winners, values, self.smoother.around(winners)
+            bmus, values = self.best(distances)
+            return bmus, values, self.smoother.around(bmus)
         module, c = self.xp.module, -self.minus_c(distances)
         soft = module.exp(self.beta * (c - module.amax(c, axis=1)[:, None]))
         soft /= soft.sum(axis=1)[:, None]

@@ -1,6 +1,6 @@
 """The back end in whole-array operations, for torch devices and for NumPy.
 
-NumPy serves what the compiled kernels do not take: gaps, and wide sparse rows.
+NumPy serves what the compiled kernels do not take: missing values, and wide sparse rows.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sksom._backends import Survey
+from sksom._backends import Assignment
 from sksom._backends.array.blocks import (
-    Book,
+    Codebook,
     DenseBlock,
-    GappyBlock,
-    GappyCosineBlock,
+    MaskedBlock,
+    MaskedCosineBlock,
     SparseBlock,
     SparseCosineBlock,
 )
@@ -30,7 +30,7 @@ from sksom._core.density import Mixture
 from sksom._core.energy import Objective, Sums
 from sksom._core.types import Array
 
-# Single precision must resolve this share of the squared gaps between prototypes.
+# Single precision must resolve this share of the squared distances between prototypes.
 _RESOLUTION = 0.01
 _LEAST_BLOCK_ROWS = 32
 # In a tiny table many prototypes lie on one row, so all distances are measured directly.
@@ -49,7 +49,9 @@ class ArrayRows(StoredRows):
 
     def bounds(self) -> Array:
         low, high = self._sparse_bounds() if stays_sparse(self.X) else self._dense_bounds()
-        if self.gaps and self.metric == "cosine":  # a row is shorter once it is complete
+        if (
+            self.has_missing and self.metric == "cosine"
+        ):  # a row is shorter once it is complete
             return np.where(low <= high, [low.clip(None, 0), high.clip(0)], [low, high])
         return np.stack([low, high])
 
@@ -74,93 +76,99 @@ class ArrayRows(StoredRows):
         (stacked,) = xp.fetch(module.stack(parts))
         return stacked[:, 0].min(axis=0), stacked[:, 1].max(axis=0)
 
-    def survey(self, prototypes: Array) -> Survey:
-        book = self._book(prototypes)
+    def assign(self, prototypes: Array) -> Assignment:
+        codebook = self._codebook(prototypes)
         labels, totals = [], 0
 
         def task(block: DenseBlock, shares: Values) -> tuple[Values, Values]:
             squared = block.squared(tilted=True)
-            winners = book.xp.smallest(squared, 1)[:, 0]
-            distances = self._distances(squared, book.xp)
-            return winners, self._moments(distances, shares, book.xp)
+            bmus = codebook.xp.smallest(squared, 1)[:, 0]
+            distances = self._distances(squared, codebook.xp)
+            return bmus, self._moments(distances, shares, codebook.xp)
 
-        for winners, moments in self._map(task, book):
-            labels.append(winners)
+        for bmus, moments in self._map(task, codebook):
+            labels.append(bmus)
             totals = totals + moments
-        units, moments = book.xp.fetch(book.xp.module.concatenate(labels), totals)
-        return Survey(units, Moments(*moments.astype(np.float64)))
+        units, moments = codebook.xp.fetch(codebook.xp.module.concatenate(labels), totals)
+        return Assignment(units, Moments(*moments.astype(np.float64)))
 
-    def nearest(self, prototypes: Array, count: int) -> tuple[Array, Array]:
-        book = self._book(prototypes)
+    def find_bmus(self, prototypes: Array, count: int) -> tuple[Array, Array]:
+        codebook = self._codebook(prototypes)
 
         def task(block: DenseBlock, shares: Values) -> tuple[Values, Values]:
-            units = book.xp.smallest(block.squared(tilted=True), count)
+            units = codebook.xp.smallest(block.squared(tilted=True), count)
             squared = [block.squared_to(units[:, rank]) for rank in range(count)]
-            return units, self._distances(book.xp.module.column_stack(squared), book.xp)
+            return units, self._distances(
+                codebook.xp.module.column_stack(squared), codebook.xp
+            )
 
-        units, distances = self._by_row(task, book)
+        units, distances = self._by_row(task, codebook)
         return units, distances.astype(self.dtype, copy=False)
 
     def distances(self, prototypes: Array) -> Array:
-        book = self._book(prototypes)
+        codebook = self._codebook(prototypes)
         out, done = np.empty((self.n_rows, len(prototypes)), self.dtype), 0
         # The answer is rows x units, so it leaves the device a block at a time.
-        for (part,) in self._map(lambda block, _: (self._exact_distances(block),), book):
-            out[done : done + len(part)] = book.xp.fetch(part)[0]
+        for (part,) in self._map(
+            lambda block, _: (self._exact_distances(block),), codebook
+        ):
+            out[done : done + len(part)] = codebook.xp.fetch(part)[0]
             done += len(part)
         return out
 
     def energies(self, prototypes: Array, objective: Objective) -> tuple[Array, Array]:
-        book = self._book(prototypes)
-        energy = BlockEnergy(objective, book.xp)
-        winners, energies = self._by_row(
-            lambda block, _: energy.best(self._exact_distances(block)), book
+        codebook = self._codebook(prototypes)
+        energy = BlockEnergy(objective, codebook.xp)
+        bmus, energies = self._by_row(
+            lambda block, _: energy.best(self._exact_distances(block)), codebook
         )
-        return winners, energies.astype(np.float64) + energy.common
+        return bmus, energies.astype(np.float64) + energy.common
 
     def log_density(self, mixture: Mixture) -> Array:
         if stays_sparse(self.X):
-            candidates = self.nearest(mixture.means, mixture.n_summed)[0]
+            candidates = self.find_bmus(mixture.means, mixture.n_summed)[0]
             return sparse_log_density(self.to_matrix(), candidates, mixture)
-        book = self._book(mixture.means)
-        density = dense_log_density(mixture, book)
+        codebook = self._codebook(mixture.means)
+        density = dense_log_density(mixture, codebook)
         row_size = mixture.directions[0].size if self.X.shape[1] > 3 else mixture.means.size
-        (scores,) = self._by_row(lambda block, _: (density(block),), book, row_size)
+        (scores,) = self._by_row(lambda block, _: (density(block),), codebook, row_size)
         return scores.astype(np.float64)
 
     def ordering_sums(self, prototypes: Array, objective: Objective) -> Sums:
-        book = self._book(prototypes)
-        xp, energy = book.xp, BlockEnergy(objective, book.xp)
+        codebook = self._codebook(prototypes)
+        xp, energy = codebook.xp, BlockEnergy(objective, codebook.xp)
 
         def task(block: DenseBlock, shares: Values) -> tuple[Values, ...]:
             squared = block.squared(tilted=True)
-            winners, column = xp.smallest(squared, 1)[:, 0], shares[:, None]
+            bmus, column = xp.smallest(squared, 1)[:, 0], shares[:, None]
             moments = self._moments(self._distances(squared, xp), shares, xp)
-            parts = [block.pulling(winners) * column, column]
-            parts += [block.observed * column] if self.gaps else []
-            return moments, *(xp.sum_by(winners, part, len(prototypes)) for part in parts)
+            parts = [block.pulling(bmus) * column, column]
+            parts += [block.observed * column] if self.has_missing else []
+            return moments, *(xp.sum_by(bmus, part, len(prototypes)) for part in parts)
 
         def probe(block: DenseBlock, shares: Values) -> tuple[Values]:
             return (shares @ energy.best(self._exact_distances(block))[1],)
 
-        # Squared distances let each winner's rows be summed first and spread after.
-        moments, *by_winner = self._total(task, book)
+        # Squared distances let each BMU's rows be summed first and spread after.
+        moments, *by_bmu = self._total(task, codebook)
         smoother = energy.smoother
         toward, mass, *observed = (
-            smoother.convolve(smoother.corrections * sums) for sums in by_winner
+            smoother.convolve(smoother.corrections * sums) for sums in by_bmu
         )
-        (value,) = self._probe()._total(probe, book)
+        (value,) = self._probe()._total(probe, codebook)
         masses = xp.module.stack([mass[:, 0]] * 3)
-        return self._sums(book, moments, value, energy.common, masses, toward, *observed)
+        return self._sums(
+            codebook, moments, value, energy.common, masses, toward, *observed
+        )
 
     def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
-        book = self._book(prototypes, widest=objective.beta is not None)
-        xp, energy = book.xp, BlockEnergy(objective, book.xp)
+        codebook = self._codebook(prototypes, widest=objective.beta is not None)
+        xp, energy = codebook.xp, BlockEnergy(objective, codebook.xp)
 
         def task(block: DenseBlock, shares: Values) -> tuple[Values, ...]:
             distances = self._exact_distances(block)
             moments = self._moments(distances, shares, xp)
-            winners, values, share = energy.slopes(distances)
+            bmus, values, share = energy.slopes(distances)
             strength = share
             if self.metric == "euclidean":
                 xp.module.clip(distances, objective.floor, None, out=distances)
@@ -170,16 +178,16 @@ class ArrayRows(StoredRows):
                 sizes = mass, shares @ share
             else:  # some are negative, and a mass of their sizes bounds the steps
                 sizes = shares @ abs(strength), shares @ abs(share)
-            parts = [block.pulling(winners)] + [block.observed] * self.gaps
+            parts = [block.pulling(bmus)] + [block.observed] * self.has_missing
             pulled = (((part * shares[:, None]).T @ strength).T for part in parts)
             return moments, shares @ values, xp.module.stack([mass, *sizes]), *pulled
 
-        moments, value, *sums = self._total(task, book)
-        return self._sums(book, moments, value, energy.common, *sums)
+        moments, value, *sums = self._total(task, codebook)
+        return self._sums(codebook, moments, value, energy.common, *sums)
 
     def _sums(
         self,
-        book: Book,
+        codebook: Codebook,
         moments: Values,
         energy: Values,
         offset: float,
@@ -190,8 +198,8 @@ class ArrayRows(StoredRows):
         """Bring a step's sums to the host. This is the step's only round trip."""
         if observed and stays_sparse(self.X):
             observed = (observed[0] + masses[0][:, None],)
-        toward -= (observed[0] if observed else masses[0][:, None]) * book.points
-        fetched = book.xp.fetch(toward, masses, moments, energy, *observed)
+        toward -= (observed[0] if observed else masses[0][:, None]) * codebook.points
+        fetched = codebook.xp.fetch(toward, masses, moments, energy, *observed)
         pull, (_, mass, support), moments, energy, *by_column = fetched
         return Sums(
             pull.astype(self.dtype, order="C", copy=False),
@@ -202,21 +210,23 @@ class ArrayRows(StoredRows):
             by_column[0].astype(self.dtype) if by_column else None,
         )
 
-    def _book(self, prototypes: Array, *, widest: bool = False) -> Book:
-        centered = not stays_sparse(self.X) and not (self.gaps and self.metric == "cosine")
+    def _codebook(self, prototypes: Array, *, widest: bool = False) -> Codebook:
+        centered = not stays_sparse(self.X) and not (
+            self.has_missing and self.metric == "cosine"
+        )
         center = center_of(prototypes) if centered else np.zeros_like(prototypes[0])
         xp = self.xp.widest() if widest else self.xp
         if xp.dtype == np.float32 and _too_far_apart(prototypes, center):
             xp = xp.widest() if xp.widest().dtype == np.float64 else self._host.widest()
-        return Book(prototypes, center, xp)
+        return Codebook(prototypes, center, xp)
 
     def _map(
-        self, task: Task, book: Book, row_size: int = 0
+        self, task: Task, codebook: Codebook, row_size: int = 0
     ) -> Iterable[tuple[Values, ...]]:
         """Run a task on each block, with its rows' shares of the whole weight."""
-        xp, total = book.xp, self._total_weight
+        xp, total = codebook.xp, self._total_weight
         stored = self._row_size if stays_sparse(self.X) else self.X.shape[1]
-        size = xp.block_values // max(len(book.points), stored, row_size)
+        size = xp.block_values // max(len(codebook.points), stored, row_size)
         shares = None if self.weights is None else xp.put(self.weights / total)
         # Uploads make the host wait too, so a resident batch needs only this one.
         rows = self
@@ -224,31 +234,33 @@ class ArrayRows(StoredRows):
             rows = replace(self, indices=xp.put_indices(self.indices))
 
         def run(part: slice) -> tuple[Values, ...]:
-            block = rows._block(part, book)
+            block = rows._block(part, codebook)
             if shares is None:
                 return task(block, xp.module.full_like(block.lift, 1 / total))
             return task(block, shares[part])
 
         return xp.map(run, self.n_rows, max(size, _LEAST_BLOCK_ROWS))
 
-    def _total(self, task: Task, book: Book) -> Iterable[Values]:
+    def _total(self, task: Task, codebook: Codebook) -> Iterable[Values]:
         def add(totals: Iterable[Values], parts: Iterable[Values]) -> Any:
             return [total + part for total, part in zip(totals, parts, strict=True)]
 
-        return reduce(add, self._map(task, book))
+        return reduce(add, self._map(task, codebook))
 
-    def _by_row(self, task: Task, book: Book, row_size: int = 0) -> list[Array]:
-        answers = zip(*self._map(task, book, row_size), strict=True)
-        return book.xp.fetch(*map(book.xp.module.concatenate, answers))
+    def _by_row(self, task: Task, codebook: Codebook, row_size: int = 0) -> list[Array]:
+        answers = zip(*self._map(task, codebook, row_size), strict=True)
+        return codebook.xp.fetch(*map(codebook.xp.module.concatenate, answers))
 
-    def _block(self, rows: slice, book: Book) -> DenseBlock:
-        xp, cosine = book.xp, self.metric == "cosine"
+    def _block(self, rows: slice, codebook: Codebook) -> DenseBlock:
+        xp, cosine = codebook.xp, self.metric == "cosine"
         if stays_sparse(self.X):
             values = self._prepared(self._given(rows)).astype(xp.dtype, copy=False)
-            if cosine and self.gaps:
-                return SparseCosineBlock(values, book, xp.put(np.zeros(values.shape[0])))
+            if cosine and self.has_missing:
+                return SparseCosineBlock(
+                    values, codebook, xp.put(np.zeros(values.shape[0]))
+                )
             return SparseBlock(
-                values, book, xp.put(cosine & (abs(values).sum(axis=1) == 0))
+                values, codebook, xp.put(cosine & (abs(values).sum(axis=1) == 0))
             )
         # Where a device lacks the rows' precision, the host takes their offset off first.
         place = xp if xp.dtype.itemsize >= self.dtype.itemsize else self._host
@@ -258,11 +270,17 @@ class ArrayRows(StoredRows):
             values = place.module.where(empty, place.put(self.stand_in), values)
         # This puts a zero row at a right angle to every prototype.
         lift = xp.put(~(values != 0).any(axis=1)) if cosine else None
-        values = xp.put(values - (book.placed_center if place is xp else book.center))
+        values = xp.put(
+            values - (codebook.placed_center if place is xp else codebook.center)
+        )
         if lift is None:
             lift = xp.module.zeros_like(values[:, 0])
-        kind = (GappyCosineBlock if cosine else GappyBlock) if self.gaps else DenseBlock
-        return kind(values, book, lift)
+        kind = (
+            (MaskedCosineBlock if cosine else MaskedBlock)
+            if self.has_missing
+            else DenseBlock
+        )
+        return kind(values, codebook, lift)
 
     def _dense(self, rows: slice, xp: Arrays) -> Values:
         """Return some rows on the device, and for the cosine metric of length 1."""
@@ -295,11 +313,11 @@ class ArrayRows(StoredRows):
 
     def _exact_distances(self, block: DenseBlock) -> Values:
         """Return all distances. Cancellation spoils the shortest, so that is redone."""
-        xp, points = block.book.xp, block.book.points
+        xp, points = block.codebook.xp, block.codebook.points
         tiny = self.n_rows * len(points) * points.shape[1] <= _DIRECT_VALUES
         if tiny and type(block) is DenseBlock:
-            gaps = block.values[:, None] - points
-            return self._distances((gaps**2).sum(axis=2) + block.lift[:, None], xp)
+            residuals = block.values[:, None] - points
+            return self._distances((residuals**2).sum(axis=2) + block.lift[:, None], xp)
         squared = block.squared()
         units = xp.smallest(squared, 1)[:, 0]
         distances = self._distances(squared, xp)
@@ -315,8 +333,8 @@ class ArrayRows(StoredRows):
 def _too_far_apart(prototypes: Array, center: Array) -> bool:
     """Tell whether a product in single precision would confuse many prototypes."""
     some = np.arange(0, len(prototypes) - 1, -(-len(prototypes) // 64))
-    gaps = ((prototypes[some + 1] - prototypes[some]) ** 2).sum(axis=1)
+    spacing = ((prototypes[some + 1] - prototypes[some]) ** 2).sum(axis=1)
     rounding = (
         16 * np.finfo(np.float32).eps * ((prototypes[some] - center) ** 2).sum(axis=1)
     )
-    return bool(np.sum(rounding > _RESOLUTION * gaps) > len(some) / 10)
+    return bool(np.sum(rounding > _RESOLUTION * spacing) > len(some) / 10)

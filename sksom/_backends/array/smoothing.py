@@ -11,25 +11,40 @@ from sksom._core.types import Array
 class Smoother:
     """Applies a Gaussian to values that have a row for each unit."""
 
-    def __init__(self, hood: Neighborhood, xp: Arrays) -> None:
+    def __init__(self, neighborhood: Neighborhood, xp: Arrays) -> None:
         def banded(length: int, offsets: Array, weights: Array) -> Values:
-            by_offset = np.zeros(length if hood.periodic else 2 * length, xp.dtype)
+            by_offset = np.zeros(length if neighborhood.periodic else 2 * length, xp.dtype)
             by_offset[offsets] = weights
             return xp.put(toeplitz(by_offset[-np.arange(length)], by_offset[:length]))
 
-        self._shape = hood.rows, hood.cols
-        staggered = hood.hexagonal & (hood.row_offsets % 2 == 1)
-        self._rows = banded(hood.rows, hood.row_offsets, hood.row_weights * ~staggered)
-        self._cols = banded(hood.cols, hood.col_offsets, hood.col_weights[1])
+        self._shape = neighborhood.rows, neighborhood.cols
+        staggered = neighborhood.hexagonal & (neighborhood.row_offsets % 2 == 1)
+        self._rows = banded(
+            neighborhood.rows,
+            neighborhood.row_offsets,
+            neighborhood.row_weights * ~staggered,
+        )
+        self._cols = banded(
+            neighborhood.cols, neighborhood.col_offsets, neighborhood.col_weights[1]
+        )
         # On a hexagonal grid, every other row lies half a step aside: to the right of
         # an even row, and to the left of an odd one.
         self._staggered = None
         if staggered.any():
-            sides = [banded(hood.cols, hood.col_offsets, w) for w in hood.col_weights[::-2]]
-            rows = banded(hood.rows, hood.row_offsets, hood.row_weights * staggered)
+            sides = [
+                banded(neighborhood.cols, neighborhood.col_offsets, w)
+                for w in neighborhood.col_weights[::-2]
+            ]
+            rows = banded(
+                neighborhood.rows,
+                neighborhood.row_offsets,
+                neighborhood.row_weights * staggered,
+            )
             self._staggered = rows, xp.module.stack(sides)
         # The factors that make each unit's Gaussian sum to 1 (ZPC, eq. 26).
-        self.corrections = 1 / self.convolve(xp.put(np.ones((hood.rows * hood.cols, 1))))
+        self.corrections = 1 / self.convolve(
+            xp.put(np.ones((neighborhood.rows * neighborhood.cols, 1)))
+        )
 
     def convolve(self, values: Values) -> Values:
         """Apply the Gaussian with peak 1."""

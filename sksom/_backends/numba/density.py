@@ -16,20 +16,20 @@ def fill_log_density(
     """Sum the densities of each row's candidate units, or of all if there are none."""
     means, directions, variances, noise, log_peaks, degrees = mixture
     n_units, rank, n_features = directions.shape
-    gap = np.empty(n_features)
+    residual = np.empty(n_features)
     for at, row in enumerate(indices):
         largest, total = -np.inf, 0.0
         for position in range(candidates.shape[1] or n_units):
             unit = candidates[at, position] if candidates.shape[1] else position
             squared = 0.0
             for k in range(n_features):
-                gap[k] = np.float64(X[row, k]) - means[unit, k]
-                squared += gap[k] * gap[k]
+                residual[k] = np.float64(X[row, k]) - means[unit, k]
+                squared += residual[k] * residual[k]
             for r in range(rank):
                 if variances[unit, r] > 0:
                     along = 0.0
                     for k in range(n_features):
-                        along += gap[k] * directions[unit, r, k]
+                        along += residual[k] * directions[unit, r, k]
                     explained = variances[unit, r] / (variances[unit, r] + noise[unit])
                     squared -= explained * along * along
             spread = math.log1p(max(squared, 0.0) / (noise[unit] * degrees))

@@ -16,7 +16,7 @@ from sksom._core.types import Array
 # Values closer than this, relatively, are tied, and the lowest unit wins. Rounding
 # would otherwise choose between prototypes that have converged on the same point.
 _TIE = 1e-10
-# A winner pulls on no unit whose neighbourhood weight is smaller.
+# A BMU pulls on no unit whose neighbourhood weight is smaller.
 _FAINTEST_PULL = 1e-6
 
 
@@ -57,22 +57,22 @@ def expand(prototypes: Array, center: Array, expanded: Array) -> None:
 
 
 @kernel
-def _squared_gap(X: Array, row: int, prototypes: Array, unit: int) -> float:
+def _squared_distance(X: Array, row: int, prototypes: Array, unit: int) -> float:
     total = X.dtype.type(0)
     for k in range(X.shape[1]):
-        gap = X[row, k] - prototypes[unit, k]
-        total += gap * gap
+        residual = X[row, k] - prototypes[unit, k]
+        total += residual * residual
     return total
 
 
 @kernel
 def _squared_block(
-    span: Span, start: int, book: Codebook, centered: Array, buffer: Array
+    span: Span, start: int, codebook: Codebook, centered: Array, buffer: Array
 ) -> tuple[Array, Array]:
     """Return a block's squared distances, and the norms that bound their rounding."""
-    X, center = span.X, book.center
-    size = min(book.block, len(span.indices) - start)
-    n_units, n_features = book.prototypes.shape
+    X, center = span.X, codebook.center
+    size = min(codebook.block, len(span.indices) - start)
+    n_units, n_features = codebook.prototypes.shape
     norms = np.empty(size, X.dtype)
     for lane in range(size):
         row = span.indices[start + lane]
@@ -85,15 +85,15 @@ def _squared_block(
         centered[lane, n_features] = 1
         centered[lane, n_features + 1] = norms[lane]
     squared = buffer[: n_units * size].reshape(n_units, size)
-    np.dot(book.expanded, centered[:size].T, squared)
+    np.dot(codebook.expanded, centered[:size].T, squared)
     return squared, norms
 
 
 @kernel
-def _to_metric(block: Array, book: Codebook) -> None:
+def _to_metric(block: Array, codebook: Codebook) -> None:
     values = block.reshape(block.size)
-    zero, factor = block.dtype.type(0), block.dtype.type(book.factor)
-    if book.root:
+    zero, factor = block.dtype.type(0), block.dtype.type(codebook.factor)
+    if codebook.root:
         for at in range(len(values)):
             values[at] = np.sqrt(values[at] if values[at] > zero else zero)
     else:
@@ -103,13 +103,13 @@ def _to_metric(block: Array, book: Codebook) -> None:
 
 @kernel
 def _distance_block(
-    span: Span, start: int, book: Codebook, centered: Array, buffer: Array
+    span: Span, start: int, codebook: Codebook, centered: Array, buffer: Array
 ) -> Array:
     """Return a block's distances, with those lost to cancellation measured directly."""
-    block, limits = _squared_block(span, start, book, centered, buffer)
+    block, limits = _squared_block(span, start, codebook, centered, buffer)
     n_units, size = block.shape
     for lane in range(size):
-        limits[lane] *= book.eps**0.4
+        limits[lane] *= codebook.eps**0.4
     for unit in range(n_units):
         any_short = False
         for lane in range(size):
@@ -118,8 +118,10 @@ def _distance_block(
             for lane in range(size):
                 if block[unit, lane] < limits[lane]:
                     row = span.indices[start + lane]
-                    block[unit, lane] = _squared_gap(span.X, row, book.prototypes, unit)
-    _to_metric(block, book)
+                    block[unit, lane] = _squared_distance(
+                        span.X, row, codebook.prototypes, unit
+                    )
+    _to_metric(block, codebook)
     return block
 
 
@@ -161,30 +163,30 @@ def _settle_tie(
     X: Array, row: int, prototypes: Array, column: Array, limit: float, norm: float
 ) -> int:
     """Return the nearest of the units within ``limit``, by direct measurement."""
-    winner, to_beat = 0, np.inf
+    bmu, to_beat = 0, np.inf
     for unit in range(len(column)):
         if column[unit] <= limit:
-            squared = _squared_gap(X, row, prototypes, unit)
+            squared = _squared_distance(X, row, prototypes, unit)
             if squared < to_beat:
-                winner, to_beat = unit, squared * (1 - _TIE) - _TIE**2 * norm
-    return winner
+                bmu, to_beat = unit, squared * (1 - _TIE) - _TIE**2 * norm
+    return bmu
 
 
 @kernel
-def find_nearest(
-    span: Span, book: Codebook, units: Array, squared: Array, moments: Array
+def find_bmus(
+    span: Span, codebook: Codebook, units: Array, squared: Array, moments: Array
 ) -> None:
     """Fill in each row's nearest units, in order.
 
     Their squared distances and the sums for the moments follow, unless those arrays
     are empty.
     """
-    X, prototypes = span.X, book.prototypes
-    centered = np.empty((book.block, X.shape[1] + 2), X.dtype)
-    buffer = np.empty(book.block * len(prototypes), X.dtype)
-    rounding = max(book.eps * (16 + 2 * math.sqrt(X.shape[1])), _TIE)
-    for start in range(0, len(span.indices), book.block):
-        block, norms = _squared_block(span, start, book, centered, buffer)
+    X, prototypes = span.X, codebook.prototypes
+    centered = np.empty((codebook.block, X.shape[1] + 2), X.dtype)
+    buffer = np.empty(codebook.block * len(prototypes), X.dtype)
+    rounding = max(codebook.eps * (16 + 2 * math.sqrt(X.shape[1])), _TIE)
+    for start in range(0, len(span.indices), codebook.block):
+        block, norms = _squared_block(span, start, codebook, centered, buffer)
         for rank in range(units.shape[1]):
             where, least, second = _two_least(block)
             for lane in range(len(where)):
@@ -196,21 +198,21 @@ def find_nearest(
                     unit = _settle_tie(X, row, prototypes, column, limit, norms[lane])
                 units[at, rank] = unit
                 if squared.size:
-                    gap = _squared_gap(X, row, prototypes, unit)
-                    squared[at, rank] = gap + span.lift[at]
+                    exact = _squared_distance(X, row, prototypes, unit)
+                    squared[at, rank] = exact + span.lift[at]
                 if rank + 1 < units.shape[1]:
                     block[unit, lane] = np.inf
         if moments.size:
-            _to_metric(block, book)
+            _to_metric(block, codebook)
             _add_moments(block, span.weights[start:], moments)
 
 
 @kernel
-def fill_distances(span: Span, book: Codebook, out: Array) -> None:
-    centered = np.empty((book.block, span.X.shape[1] + 2), out.dtype)
-    buffer = np.empty(book.block * out.shape[1], out.dtype)
-    for start in range(0, len(out), book.block):
-        block = _distance_block(span, start, book, centered, buffer)
+def fill_distances(span: Span, codebook: Codebook, out: Array) -> None:
+    centered = np.empty((codebook.block, span.X.shape[1] + 2), out.dtype)
+    buffer = np.empty(codebook.block * out.shape[1], out.dtype)
+    for start in range(0, len(out), codebook.block):
+        block = _distance_block(span, start, codebook, centered, buffer)
         for first in range(0, block.shape[0], 8):  # tiles keep the transpose in cache
             for lane in range(block.shape[1]):
                 for unit in range(first, min(first + 8, block.shape[0])):
@@ -236,40 +238,40 @@ def _add_shifted(target: Array, source: Array, shift: int, weight: float) -> Non
 
 
 @kernel
-def convolve(hood: Neighborhood, values: Array, out: Array) -> None:
+def convolve(neighborhood: Neighborhood, values: Array, out: Array) -> None:
     """Apply the unnormalised Gaussian to ``values``, which has a row for each unit."""
     width = values.shape[1]
-    length = hood.cols * width
+    length = neighborhood.cols * width
     lines, out_lines = values.reshape(-1, length), out.reshape(-1, length)
     gathered = np.empty(length, values.dtype)
-    for row in range(hood.rows):
+    for row in range(neighborhood.rows):
         target = out_lines[row]
         for at in range(length):
             target[at] = 0
         # Hexagonal rows an odd number of steps away are staggered against this one.
-        for parity in range(1 + hood.hexagonal):
+        for parity in range(1 + neighborhood.hexagonal):
             for at in range(length):
                 gathered[at] = 0
-            for tap, offset in enumerate(hood.row_offsets):
-                source = _wrapped(row + offset, hood.rows, hood.periodic)
-                if source >= 0 and (offset & 1 == parity or not hood.hexagonal):
-                    _add_shifted(gathered, lines[source], 0, hood.row_weights[tap])
+            for tap, offset in enumerate(neighborhood.row_offsets):
+                source = _wrapped(row + offset, neighborhood.rows, neighborhood.periodic)
+                if source >= 0 and (offset & 1 == parity or not neighborhood.hexagonal):
+                    _add_shifted(gathered, lines[source], 0, neighborhood.row_weights[tap])
             stagger = 1 + parity * (1 - 2 * (row & 1))
-            for tap, offset in enumerate(hood.col_offsets):
-                shift, weight = offset * width, hood.col_weights[stagger, tap]
+            for tap, offset in enumerate(neighborhood.col_offsets):
+                shift, weight = offset * width, neighborhood.col_weights[stagger, tap]
                 _add_shifted(target, gathered, shift, weight)
-                if hood.periodic:
+                if neighborhood.periodic:
                     around = shift - length if shift > 0 else shift + length
                     _add_shifted(target, gathered, around, weight)
 
 
 @kernel
-def find_winners(
+def find_energy_bmus(
     span: Span,
-    book: Codebook,
-    hood: Neighborhood,
+    codebook: Codebook,
+    neighborhood: Neighborhood,
     scaling: Array,
-    winners: Array,
+    bmus: Array,
     energies: Array,
     moments: Array,
 ) -> None:
@@ -277,12 +279,12 @@ def find_winners(
 
     ``scaling`` holds s, o and the factor that makes a unit's Gaussian sum to 1.
     """
-    n_units, dtype = len(book.prototypes), span.X.dtype
-    centered = np.empty((book.block, span.X.shape[1] + 2), dtype)
-    buffer = np.empty(book.block * n_units, dtype)
-    smoothed = np.empty(book.block * n_units, dtype)
-    for start in range(0, len(winners), book.block):
-        block = _distance_block(span, start, book, centered, buffer)
+    n_units, dtype = len(codebook.prototypes), span.X.dtype
+    centered = np.empty((codebook.block, span.X.shape[1] + 2), dtype)
+    buffer = np.empty(codebook.block * n_units, dtype)
+    smoothed = np.empty(codebook.block * n_units, dtype)
+    for start in range(0, len(bmus), codebook.block):
+        block = _distance_block(span, start, codebook, centered, buffer)
         size = block.shape[1]
         _add_moments(block, span.weights[start:], moments)
         for unit in range(n_units):
@@ -290,7 +292,7 @@ def find_winners(
             for lane in range(size):
                 block[unit, lane] = selectivity * block[unit, lane] - offset
         minus_c = smoothed[: n_units * size].reshape(n_units, size)
-        convolve(hood, block, minus_c)
+        convolve(neighborhood, block, minus_c)
         for unit in range(n_units):
             correction = scaling[2, unit]
             for lane in range(size):
@@ -302,7 +304,7 @@ def find_winners(
                 unit = 0
                 while minus_c[unit, lane] > limit:
                     unit += 1
-            winners[start + lane] = unit
+            bmus[start + lane] = unit
             energies[start + lane] = -least[lane]
 
 
@@ -312,7 +314,7 @@ def add_pulls(
     order: Array,
     starts: Array,
     prototypes: Array,
-    hood: Neighborhood,
+    neighborhood: Neighborhood,
     corrections: Array,
     floor: float,
     pull: Array,
@@ -326,24 +328,31 @@ def add_pulls(
     """
     X = span.X
     for unit in range(units.start, units.stop):
-        unit_row, unit_col = divmod(unit, hood.cols)
+        unit_row, unit_col = divmod(unit, neighborhood.cols)
         mass = support = 0.0
-        for row_tap, row_offset in enumerate(hood.row_offsets):
-            grid_row = _wrapped(unit_row + row_offset, hood.rows, hood.periodic)
-            stagger = 1 + hood.hexagonal * ((grid_row & 1) - (unit_row & 1))
-            for col_tap, col_offset in enumerate(hood.col_offsets):
-                grid_col = _wrapped(unit_col + col_offset, hood.cols, hood.periodic)
-                closeness = hood.row_weights[row_tap] * hood.col_weights[stagger, col_tap]
+        for row_tap, row_offset in enumerate(neighborhood.row_offsets):
+            grid_row = _wrapped(
+                unit_row + row_offset, neighborhood.rows, neighborhood.periodic
+            )
+            stagger = 1 + neighborhood.hexagonal * ((grid_row & 1) - (unit_row & 1))
+            for col_tap, col_offset in enumerate(neighborhood.col_offsets):
+                grid_col = _wrapped(
+                    unit_col + col_offset, neighborhood.cols, neighborhood.periodic
+                )
+                closeness = (
+                    neighborhood.row_weights[row_tap]
+                    * neighborhood.col_weights[stagger, col_tap]
+                )
                 if grid_row < 0 or grid_col < 0 or closeness < _FAINTEST_PULL:
                     continue
-                winner = grid_row * hood.cols + grid_col
-                for position in range(starts[winner], starts[winner + 1]):
+                bmu = grid_row * neighborhood.cols + grid_col
+                for position in range(starts[bmu], starts[bmu + 1]):
                     row = span.indices[order[position]]
-                    share = span.weights[order[position]] * closeness * corrections[winner]
+                    share = span.weights[order[position]] * closeness * corrections[bmu]
                     support += share
                     if floor > 0:
-                        gap = math.sqrt(_squared_gap(X, row, prototypes, unit))
-                        share /= max(gap, floor)
+                        distance = math.sqrt(_squared_distance(X, row, prototypes, unit))
+                        share /= max(distance, floor)
                     mass += share
                     strength = X.dtype.type(share)
                     for k in range(X.shape[1]):

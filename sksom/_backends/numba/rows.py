@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from sksom._backends import Survey
+from sksom._backends import Assignment
 from sksom._backends.array.namespace import NumpyArrays
 from sksom._backends.array.rows import ArrayRows
 from sksom._backends.indexing import group_by_unit
@@ -40,39 +40,39 @@ class NumbaRows(StoredRows):
         parts = np.array([*self.workers.map(task, self.n_rows, self._slab_rows)])
         return np.stack([parts[:, 0].min(axis=0), parts[:, 1].max(axis=0)])
 
-    def survey(self, prototypes: Array) -> Survey:
-        book = self._codebook(prototypes)
+    def assign(self, prototypes: Array) -> Assignment:
+        codebook = self._codebook(prototypes)
         labels = np.empty((self.n_rows, 1), np.intp)
         unwanted = np.empty((0, 0), self.dtype)
 
         def task(rows: slice) -> Array:
             span, totals = self._span(rows), np.zeros((2, len(prototypes)))
-            kernels.find_nearest(span, book, labels[rows], unwanted, totals)
+            kernels.find_bmus(span, codebook, labels[rows], unwanted, totals)
             return np.vstack([totals, np.full(len(prototypes), span.weights.sum())])
 
-        totals = sum(self.workers.map(task, self.n_rows, self._task_rows(book)))
-        return Survey(labels[:, 0], _moments(totals))
+        totals = sum(self.workers.map(task, self.n_rows, self._task_rows(codebook)))
+        return Assignment(labels[:, 0], _moments(totals))
 
-    def nearest(self, prototypes: Array, count: int) -> tuple[Array, Array]:
-        book = self._codebook(prototypes)
+    def find_bmus(self, prototypes: Array, count: int) -> tuple[Array, Array]:
+        codebook = self._codebook(prototypes)
         units = np.empty((self.n_rows, count), np.intp)
         squared = np.empty((self.n_rows, count), self.dtype)
 
         def task(rows: slice) -> None:
             span, unwanted = self._span(rows), np.empty((0, 0))
-            kernels.find_nearest(span, book, units[rows], squared[rows], unwanted)
+            kernels.find_bmus(span, codebook, units[rows], squared[rows], unwanted)
 
-        self.workers.run(task, self.n_rows, self._task_rows(book))
-        squared *= book.factor
-        return units, np.sqrt(squared, out=squared) if book.root else squared
+        self.workers.run(task, self.n_rows, self._task_rows(codebook))
+        squared *= codebook.factor
+        return units, np.sqrt(squared, out=squared) if codebook.root else squared
 
     def distances(self, prototypes: Array) -> Array:
-        book = self._codebook(prototypes)
+        codebook = self._codebook(prototypes)
         out = np.empty((self.n_rows, len(prototypes)), self.dtype)
         self.workers.run(
-            lambda rows: kernels.fill_distances(self._span(rows), book, out[rows]),
+            lambda rows: kernels.fill_distances(self._span(rows), codebook, out[rows]),
             self.n_rows,
-            self._task_rows(book),
+            self._task_rows(codebook),
         )
         return out
 
@@ -80,7 +80,7 @@ class NumbaRows(StoredRows):
         return self._winners(prototypes, objective)[:2]
 
     def log_density(self, mixture: Mixture) -> Array:
-        book, out = self._codebook(mixture.means), np.empty(self.n_rows)
+        codebook, out = self._codebook(mixture.means), np.empty(self.n_rows)
         n_candidates = mixture.n_summed if mixture.n_summed < len(mixture.means) else 0
         mixture = mixture._replace(directions=_read_only(mixture.directions))
         unwanted = np.empty((0, 0), self.dtype), np.empty((0, 0))
@@ -89,25 +89,25 @@ class NumbaRows(StoredRows):
             span = self._span(rows)
             candidates = np.empty((len(span.indices), n_candidates), np.intp)
             if n_candidates:
-                kernels.find_nearest(span, book, candidates, *unwanted)
+                kernels.find_bmus(span, codebook, candidates, *unwanted)
             fill_log_density(span.X, span.indices, candidates, mixture, out[rows])
 
-        self.workers.run(task, self.n_rows, self._task_rows(book))
+        self.workers.run(task, self.n_rows, self._task_rows(codebook))
         return out
 
     def ordering_sums(self, prototypes: Array, objective: Objective) -> Sums:
-        labels, moments = self.survey(prototypes)
-        hood = objective.neighborhood
-        alone = _OWN_ROWS_ONLY._replace(rows=hood.rows, cols=hood.cols)
+        labels, moments = self.assign(prototypes)
+        neighborhood = objective.neighborhood
+        alone = _OWN_ROWS_ONLY._replace(rows=neighborhood.rows, cols=neighborhood.cols)
         pull, hits, _ = self._pulls(prototypes, labels, alone, floor=0.0)
 
-        # Squared distances let each winner's rows be summed first and spread after.
+        # Squared distances let each BMU's rows be summed first and spread after.
         centered = prototypes - center_of(prototypes)
-        corrections = _corrections(hood)
+        corrections = _corrections(neighborhood)
         pull += _column(hits, self.dtype) * centered
         pull *= _column(corrections, self.dtype)
-        pull = _convolve(hood, pull)
-        mass = _convolve(hood, (hits * corrections)[:, None])[:, 0]
+        pull = _convolve(neighborhood, pull)
+        mass = _convolve(neighborhood, (hits * corrections)[:, None])[:, 0]
         pull -= _column(mass, self.dtype) * centered
 
         probe = self._probe()
@@ -118,51 +118,59 @@ class NumbaRows(StoredRows):
         if objective.beta is not None or self._pulls_densely(objective.neighborhood):
             rows = ArrayRows(**vars(self), xp=NumpyArrays(self.dtype, self.workers))
             return rows.energy_sums(prototypes, objective)
-        winners, energies, moments = self._winners(prototypes, objective)
+        bmus, energies, moments = self._winners(prototypes, objective)
         floor = objective.floor if self.metric == "euclidean" else 0.0
-        pulls = self._pulls(prototypes, winners, objective.neighborhood, floor)
+        pulls = self._pulls(prototypes, bmus, objective.neighborhood, floor)
         return Sums(*pulls, moments, float(energies @ self._shares()))
 
-    def _pulls_densely(self, hood: Neighborhood) -> bool:
+    def _pulls_densely(self, neighborhood: Neighborhood) -> bool:
         """Tell whether wide rows pull on so many units that a matrix product is faster."""
-        taps = len(hood.row_offsets) * len(hood.col_offsets)
-        if max(hood.rows, hood.cols) > 256:  # its matrices are a side's length squared
+        taps = len(neighborhood.row_offsets) * len(neighborhood.col_offsets)
+        if (
+            max(neighborhood.rows, neighborhood.cols) > 256
+        ):  # its matrices are a side's length squared
             return False
-        return self.X.shape[1] >= 128 and taps >= max(hood.rows * hood.cols / 4, 150)
+        return self.X.shape[1] >= 128 and taps >= max(
+            neighborhood.rows * neighborhood.cols / 4, 150
+        )
 
     def _winners(
         self, prototypes: Array, objective: Objective
     ) -> tuple[Array, Array, Moments]:
-        book, hood = self._codebook(prototypes), objective.neighborhood
+        codebook, neighborhood = self._codebook(prototypes), objective.neighborhood
         # The common part of the offsets would swallow small s * d in single precision.
         common = objective.offsets.mean()
         scaling = np.array(
-            [objective.selectivities, objective.offsets - common, _corrections(hood)],
+            [
+                objective.selectivities,
+                objective.offsets - common,
+                _corrections(neighborhood),
+            ],
             self.dtype,
         )
-        winners, energies = np.empty(self.n_rows, np.intp), np.empty(self.n_rows)
+        bmus, energies = np.empty(self.n_rows, np.intp), np.empty(self.n_rows)
 
         def task(rows: slice) -> Array:
             span, totals = self._span(rows), np.zeros((2, len(prototypes)))
-            kernels.find_winners(
-                span, book, hood, scaling, winners[rows], energies[rows], totals
+            kernels.find_energy_bmus(
+                span, codebook, neighborhood, scaling, bmus[rows], energies[rows], totals
             )
             return np.vstack([totals, np.full(len(prototypes), span.weights.sum())])
 
-        totals = sum(self.workers.map(task, self.n_rows, self._task_rows(book)))
-        return winners, energies + common, _moments(totals)
+        totals = sum(self.workers.map(task, self.n_rows, self._task_rows(codebook)))
+        return bmus, energies + common, _moments(totals)
 
     def _pulls(
-        self, prototypes: Array, winners: Array, hood: Neighborhood, floor: float
+        self, prototypes: Array, bmus: Array, neighborhood: Neighborhood, floor: float
     ) -> tuple[Array, Array, Array]:
         n_units = len(prototypes)
         pull, totals = np.zeros(prototypes.shape, self.dtype), np.zeros((2, n_units))
-        model = (_read_only(prototypes), hood, _corrections(hood), floor)
-        taps = min(len(hood.row_offsets) * len(hood.col_offsets), n_units)
+        model = (_read_only(prototypes), neighborhood, _corrections(neighborhood), floor)
+        taps = min(len(neighborhood.row_offsets) * len(neighborhood.col_offsets), n_units)
         shares = self._shares()
         for rows in self._slabs(self._slab_rows):
             span = self._span(rows)._replace(weights=_read_only(shares[rows]))
-            inputs = (span, *group_by_unit(winners[rows], n_units), *model)
+            inputs = (span, *group_by_unit(bmus[rows], n_units), *model)
             work = 8 * taps * len(span.indices) * (prototypes.shape[1] + 16)
             n_tasks = int(np.clip(work // _LEAST_WORK, 1, 32))
 
@@ -205,12 +213,12 @@ class NumbaRows(StoredRows):
             block=block,
         )
 
-    def _task_rows(self, book: kernels.Codebook) -> int:
-        n_units, n_features = book.prototypes.shape
+    def _task_rows(self, codebook: kernels.Codebook) -> int:
+        n_units, n_features = codebook.prototypes.shape
         work_per_row = n_units * (n_features + 32)
         work = np.clip(self.n_rows * work_per_row // 32, _LEAST_WORK, _MOST_WORK)
         rows = min(int(work) // work_per_row, self._slab_rows)
-        return book.block * max(rows // book.block, 1)
+        return codebook.block * max(rows // codebook.block, 1)
 
     def _shares(self) -> Array:
         return self._weights_of(slice(0, self.n_rows)) / self._total_weight
@@ -223,15 +231,18 @@ def _read_only(array: Array) -> Array:
     return view
 
 
-def _convolve(hood: Neighborhood, values: Array) -> Array:
+def _convolve(neighborhood: Neighborhood, values: Array) -> Array:
     out = np.empty_like(values, order="C")
-    kernels.convolve(hood, np.ascontiguousarray(values), out)
+    kernels.convolve(neighborhood, np.ascontiguousarray(values), out)
     return out
 
 
-def _corrections(hood: Neighborhood) -> Array:
+def _corrections(neighborhood: Neighborhood) -> Array:
     """Return the factors that make each unit's Gaussian sum to 1 (ZPC, eq. 26)."""
-    return 1 / _convolve(hood, np.ones((hood.rows * hood.cols, 1)))[:, 0]
+    return (
+        1
+        / _convolve(neighborhood, np.ones((neighborhood.rows * neighborhood.cols, 1)))[:, 0]
+    )
 
 
 def _column(values: Array, dtype: np.dtype) -> Array:

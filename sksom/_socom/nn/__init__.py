@@ -1,1 +1,1 @@
-"""SOCOM's encoders, views, loss and training. Imported only when a deep map is used."""
+"""SOCOM's encoders, augmentations, losses and training. These import torch."""

@@ -1,4 +1,4 @@
-"""Random distortions that leave a sample the same kind of thing."""
+"""Augmentations: random distortions that leave a sample the same kind of thing."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-View = Callable[[Tensor], Tensor]
+Augmentation = Callable[[Tensor], Tensor]
 
 # Stronger bending suits handwriting, but erases what tells aligned objects apart.
 _ANGLE, _SHEAR, _ZOOM, _STRETCH, _SHIFT, _BEND = 0.22, 0.2, 0.25, 0.05, 0.15, 0.04
 _LOG_GAMMA, _FADING, _PATCH_SIDE = 0.9, 0.6, 0.5
 
 
-class Views:
-    """The built-in views. Numbers are drawn on the host, so all devices get the same."""
+class Augmentations:
+    """The built-in augmentations. They draw on the host, so all devices agree."""
 
     def __init__(self, seed: int) -> None:
         self._generator = torch.Generator().manual_seed(seed)
@@ -94,16 +94,16 @@ class Views:
         return torch.randn(shape, generator=self._generator).to(batch)
 
 
-def make_view(views: Any, seed: int) -> View:
-    """Return the named built-in view, or the user's function with checks around it."""
+def make_augmentation(views: Any, seed: int) -> Augmentation:
+    """Return the named built-in augmentation, or the user's with checks around it."""
     if isinstance(views, str):
-        return getattr(Views(seed), views)
+        return getattr(Augmentations(seed), views)
 
     # torchvision would distort a whole batch in one and the same way.
     parts = views.modules() if isinstance(views, torch.nn.Module) else [views]
     singly = any(type(part).__module__.startswith("torchvision") for part in parts)
 
-    def view(batch: Tensor) -> Tensor:
+    def augment(batch: Tensor) -> Tensor:
         batch = batch.clone()
         result = torch.stack([*map(views, batch)]) if singly else views(batch)
         alike = isinstance(result, Tensor) and result.ndim == batch.ndim
@@ -117,10 +117,10 @@ def make_view(views: Any, seed: int) -> View:
             return result
         return functional.interpolate(result, batch.shape[2:], mode="bilinear")
 
-    return view
+    return augment
 
 
 def _places(images: Tensor, affine: list[Tensor]) -> Tensor:
-    """Return where each pixel of a view comes from, given six numbers for each image."""
+    """Return the sampling grid of an affine warp, given six numbers for each image."""
     matrices = torch.stack(affine, dim=1).view(-1, 2, 3)
     return functional.affine_grid(matrices, list(images.shape), align_corners=False)

@@ -11,26 +11,26 @@ from sksom._core.types import Array
 from sksom._socom.nn.encoders import Encoder
 from sksom._socom.nn.feed import Feed
 from sksom._socom.nn.pairs import directions, draw_pairs, find_neighbors
-from sksom._socom.params import Recipe
+from sksom._socom.params import DeepConfig
 
 # A round takes its pairs from one pool, which bounds the search for neighbours.
 _POOL_SAMPLES, _POOL_VALUES, _ROUND_STEPS = 8192, 2**26, 200
 _NEIGHBORS, _NEIGHBOR_SHARE = 5, 0.5
-# A frozen backbone's neighbours are better, and its few views teach less.
-_FROZEN_POOL_SAMPLES, _FROZEN_VIEWS = 4096, 2
+# A frozen backbone's neighbours are better, and its few augmentations teach less.
+_FROZEN_POOL_SAMPLES, _FROZEN_AUGMENTATIONS = 4096, 2
 _FROZEN_NEIGHBORS, _FROZEN_NEIGHBOR_SHARE = 20, 0.9
 
 
 class Batches:
-    """Yields features without end. Under the guard, a batch's halves are partners."""
+    """Yields features without end. For the contrastive loss, the halves are pairs."""
 
-    def __init__(self, encoder: Encoder, feed: Feed, recipe: Recipe, seed: int) -> None:
-        self.encoder, self.feed, self.recipe = encoder, feed, recipe
+    def __init__(self, encoder: Encoder, feed: Feed, config: DeepConfig, seed: int) -> None:
+        self.encoder, self.feed, self.config = encoder, feed, config
         self.rng = np.random.default_rng(seed)
-        self.viewed = feed.viewed(recipe.views, seed)
+        self.augmented = feed.augmented(config.views, seed)
 
     def __iter__(self) -> Iterator[Tensor]:
-        if not self.recipe.agreement_weight:
+        if not self.config.agreement_weight:
             return self._plain()
         learning = any(p.requires_grad for p in self.encoder.backbone.parameters())
         return self._paired() if learning else self._paired_from_cache()
@@ -38,10 +38,10 @@ class Batches:
     def _plain(self) -> Iterator[Tensor]:
         self.encoder.start_training()
         while True:
-            yield self._features(self.feed.load(self._draw(self.recipe.batch_size)))
+            yield self._features(self.feed.load(self._draw(self.config.batch_size)))
 
     def _paired(self) -> Iterator[Tensor]:
-        size, trained = self.recipe.batch_size, False
+        size, trained = self.config.batch_size, False
         affordable = _POOL_VALUES // self.feed.load(np.arange(1)).numel()
         while True:
             pool = self._draw(max(min(_POOL_SAMPLES, affordable), size))
@@ -49,14 +49,14 @@ class Batches:
             self.encoder.start_training()
             for _ in range(_ROUND_STEPS):
                 pairs = draw_pairs(neighbors, size, _NEIGHBOR_SHARE, self.rng)
-                yield self._features(self.viewed.load(pool[pairs]))
+                yield self._features(self.augmented.load(pool[pairs]))
             trained = True
 
     def _paired_from_cache(self) -> Iterator[Tensor]:
-        """A frozen backbone describes a few views once, and the head learns from those."""
-        size = self.recipe.batch_size
+        """Train the head on a frozen backbone's features of a few augmented copies."""
+        size = self.config.batch_size
         pool = self._draw(max(_FROZEN_POOL_SAMPLES, size))
-        feeds = [self.feed] + [self.viewed] * _FROZEN_VIEWS
+        feeds = [self.feed] + [self.augmented] * _FROZEN_AUGMENTATIONS
         cache = torch.stack([self._describe(pool, feed) for feed in feeds])
         neighbors = find_neighbors(directions(cache[0]), _FROZEN_NEIGHBORS)
         self.encoder.start_training()
@@ -66,10 +66,10 @@ class Batches:
             yield self.encoder.project(cache[chosen, pairs])
 
     def _neighbors(self, pool: Array, trained: bool) -> Array:
-        if self.recipe.kind == "table":
+        if self.config.kind == "table":
             return find_neighbors(self.feed.load(pool), _NEIGHBORS)
         # Pixels and features err in different ways, but a photo's pixels say little.
-        spaces = [self.feed.load(pool)] if self.recipe.kind == "figures" else []
+        spaces = [self.feed.load(pool)] if self.config.kind == "figures" else []
         if trained:
             with torch.no_grad():
                 spaces.append(self.encoder.project(self._describe(pool, self.feed)))
@@ -101,6 +101,6 @@ class Batches:
             native = torch.cuda.get_device_capability(device)[0] >= 8
         else:
             native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-        if not native or self.recipe.kind == "table":
+        if not native or self.config.kind == "table":
             return nullcontext()
         return torch.autocast(device.type, torch.bfloat16)

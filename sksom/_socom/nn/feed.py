@@ -1,4 +1,4 @@
-"""Samples on their way into an encoder."""
+"""Load samples for an encoder, a batch at a time."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from sksom._core.types import Array
 from sksom._input.images import Samples
-from sksom._socom.nn.augmentations import View, make_view
+from sksom._socom.nn.augmentations import Augmentation, make_augmentation
 
 # The most values in one batch, before and after resizing.
 _BATCH_VALUES = 2**21
@@ -26,12 +26,14 @@ class Feed:
     input_size: tuple[int, ...] | None
     device: torch.device
     dtype: torch.dtype = torch.float32
-    view: View | None = None
-    # Users' views get images at their own size. Ours save time by coming second.
-    view_first: bool = False
+    augment: Augmentation | None = None
+    # Users' augmentations get images at their own size. Ours save time by coming second.
+    augment_first: bool = False
 
-    def viewed(self, views: Any, seed: int) -> "Feed":
-        return replace(self, view=make_view(views, seed), view_first=callable(views))
+    def augmented(self, views: Any, seed: int) -> "Feed":
+        return replace(
+            self, augment=make_augmentation(views, seed), augment_first=callable(views)
+        )
 
     def load(self, indices: Array) -> Tensor:
         return torch.cat([self._load(part) for part in self._parts(indices)])
@@ -51,9 +53,9 @@ class Feed:
     def _load(self, indices: Array) -> Tensor:
         batch = torch.from_numpy(self.samples.batch(indices)).to(self.dtype)
         batch = batch.contiguous().to(self.device)
-        if self.view and self.view_first:
-            return self._shrunk(self.view(batch))
-        return self.view(self._shrunk(batch)) if self.view else self._shrunk(batch)
+        if self.augment and self.augment_first:
+            return self._shrunk(self.augment(batch))
+        return self.augment(self._shrunk(batch)) if self.augment else self._shrunk(batch)
 
     def _shrunk(self, batch: Tensor) -> Tensor:
         if not self.input_size or batch.shape[2:].numel() <= np.prod(self.input_size):

@@ -1,4 +1,4 @@
-"""What the estimator asks of an encoder. Arguments and answers are NumPy arrays."""
+"""Train and apply an encoder. Arguments and results are NumPy arrays."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from sksom._input.images import Samples
 from sksom._socom.nn.encoders import Design, build_encoder, fixed_input_size
 from sksom._socom.nn.feed import Feed
 from sksom._socom.nn.training import train
-from sksom._socom.params import Recipe
+from sksom._socom.params import DeepConfig
 
 
 class Learned(NamedTuple):
@@ -25,21 +25,21 @@ class Learned(NamedTuple):
 
 def learn(
     samples: Samples,
-    recipe: Recipe,
+    config: DeepConfig,
     radii: Iterable[float],
     module: Any,
     device: str,
     seed: int,
 ) -> Learned:
     """Build an encoder, around the user's module if there is one, and train it."""
-    place, size = find_device(device), recipe.input_size
-    if recipe.backbone not in (None, "conv", "mlp"):
-        size = fixed_input_size(str(recipe.backbone)) or size
+    place, size = find_device(device), config.input_size
+    if config.backbone not in (None, "conv", "mlp"):
+        size = fixed_input_size(str(config.backbone)) or size
     design = Design(
-        recipe.backbone, samples.form.standard_shape, size, recipe.embedding_size
+        config.backbone, samples.form.standard_shape, size, config.embedding_size
     )
-    encoder = build_encoder(design, module, pretrained=recipe.pretrained, seed=seed)
-    codebook, history = train(encoder, Feed(samples, size, place), recipe, radii, seed)
+    encoder = build_encoder(design, module, pretrained=config.pretrained, seed=seed)
+    codebook, history = train(encoder, Feed(samples, size, place), config, radii, seed)
     weights = {
         name: np.array(values.numpy(force=True), order="C")
         for name, values in encoder.state_dict().items()
@@ -57,7 +57,7 @@ def embed(
     views: str | None = None,
     progress_bar: dict[str, Any] | None = None,
 ) -> Array:
-    """Return the features of the samples, or of one fixed view of each."""
+    """Return the features of the samples, or of one fixed augmented copy of each."""
     place = device_for_answers(device)
     if design["backbone"] is None and isinstance(module, str):
         raise ValueError(
@@ -73,7 +73,7 @@ def embed(
     encoder.eval().move_to(place, dtype)
     features = np.empty((len(samples), encoder.n_features), samples.dtype)
     feed, done = Feed(samples, encoder.input_size, place, dtype), 0
-    feed = feed if views is None else feed.viewed(views, seed=0)
+    feed = feed if views is None else feed.augmented(views, seed=0)
     with tqdm(None, "Encoding", len(samples), **progress_bar or {"disable": True}) as bar:
         for batch in feed.map(encoder, np.arange(len(samples))):
             features[done : done + len(batch)] = batch.numpy(force=True)

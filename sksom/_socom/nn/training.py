@@ -14,8 +14,8 @@ from sksom._core.types import Array
 from sksom._socom.nn.batches import Batches
 from sksom._socom.nn.encoders import Encoder, seeded_globals
 from sksom._socom.nn.feed import Feed
-from sksom._socom.nn.loss import agreement_loss, map_loss
-from sksom._socom.params import Recipe
+from sksom._socom.nn.loss import contrastive_loss, map_loss
+from sksom._socom.params import DeepConfig
 
 _WARM_UP_SHARE = 0.15
 # The codebook has to keep up with features that move.
@@ -33,38 +33,38 @@ class Trained(NamedTuple):
 
 
 def train(
-    encoder: Encoder, feed: Feed, recipe: Recipe, radii: Iterable[float], seed: int
+    encoder: Encoder, feed: Feed, config: DeepConfig, radii: Iterable[float], seed: int
 ) -> Trained:
     """Change the encoder in place, and return the codebook that learned with it."""
     codebook = nn.init.xavier_uniform_(
-        torch.empty(recipe.grid.n_units, encoder.n_features, dtype=torch.float32),
+        torch.empty(config.grid.n_units, encoder.n_features, dtype=torch.float32),
         generator=torch.Generator().manual_seed(seed),
     )
     codebook = codebook.to(feed.device).requires_grad_()
-    encoder.freeze(recipe.trainable)
+    encoder.freeze(config.trainable)
     encoder.move_to(feed.device, torch.float32)
-    optimizer, pace = _optimizer(encoder, codebook, recipe)
+    optimizer, pace = _optimizer(encoder, codebook, config)
     records, used_radii = [], []
     arrays = TorchArrays(np.dtype(np.float32), feed.device)
-    batches = iter(Batches(encoder, feed, recipe, seed))
-    # Dropout and the user's views draw from the global generators.
+    batches = iter(Batches(encoder, feed, config, seed))
+    # Dropout and the user's augmentations draw from the global generators.
     with seeded_globals(seed, feed.device), torch.enable_grad():
         for step, radius in enumerate(radii):
             if step < _NORM_STEPS:  # or a short fit would keep the initial statistics
                 encoder.set_norm_momentum(1 / (step + 1))
             features = next(batches)
-            hood = recipe.grid.neighborhood(radius)
-            on_map = map_loss(features, codebook, Smoother(hood, arrays))
-            agreement = torch.zeros_like(on_map)
-            if recipe.agreement_weight:
-                agreement = agreement_loss(features, recipe.temperature)
-            loss = recipe.map_weight * on_map + recipe.agreement_weight * agreement
+            neighborhood = config.grid.neighborhood(radius)
+            on_map = map_loss(features, codebook, Smoother(neighborhood, arrays))
+            contrastive = torch.zeros_like(on_map)
+            if config.agreement_weight:
+                contrastive = contrastive_loss(features, config.temperature)
+            loss = config.map_weight * on_map + config.agreement_weight * contrastive
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             pace.step()
             variance = features.var(dim=0, correction=0).sum()
-            records.append(torch.stack([loss, on_map, agreement, variance]).detach())
+            records.append(torch.stack([loss, on_map, contrastive, variance]).detach())
             used_radii.append(radius)
             if step % _CHECK_STEPS == 0:
                 _check_finite(loss, step)
@@ -80,22 +80,22 @@ def _check_finite(value: Tensor, step: int) -> None:
 
 
 def _optimizer(
-    encoder: Encoder, codebook: Tensor, recipe: Recipe
+    encoder: Encoder, codebook: Tensor, config: DeepConfig
 ) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler]:
     """Return the optimiser, with a learning rate that rises and then falls to 0."""
-    rate, adam = recipe.learning_rate, recipe.solver == "adam"
+    rate, adam = config.learning_rate, config.solver == "adam"
     groups: list[dict] = [
         {"params": [p for p in encoder.parameters() if p.requires_grad]},
         {"params": [codebook], "lr": _CODEBOOK_SPEED * rate if adam else rate},
     ]
     optimizer: torch.optim.Optimizer
     if adam:
-        optimizer = torch.optim.AdamW(groups, rate, (recipe.momentum, 0.999), fused=True)
+        optimizer = torch.optim.AdamW(groups, rate, (config.momentum, 0.999), fused=True)
     else:
-        optimizer = torch.optim.SGD(groups, rate, recipe.momentum)
+        optimizer = torch.optim.SGD(groups, rate, config.momentum)
 
     def factor(step: int) -> float:
-        progress = (step + 0.5) / recipe.max_iter
+        progress = (step + 0.5) / config.max_iter
         falling = max(progress - _WARM_UP_SHARE, 0) / (1 - _WARM_UP_SHARE)
         return min(progress / _WARM_UP_SHARE, 1) * (1 + math.cos(math.pi * falling)) / 2
 

@@ -1,9 +1,9 @@
 """
-From a data frame with gaps to clusters
-=======================================
+From a data frame with missing values to clusters
+=================================================
 
 A table with a text column and missing values needs an encoder for the text, but no
-imputer. The map can fill the gaps afterwards.
+imputer. The map can fill them in afterwards.
 """
 
 import matplotlib.pyplot as plt
@@ -35,4 +35,4 @@ figure, axes = plt.subplots(2, 2, figsize=(9, 6), layout="constrained")
 ClusterDisplay.from_estimator(model, ax=axes[0, 0])
 features = ["alcohol", "flavanoids", "color_intensity"]
 ComponentPlanesDisplay.from_estimator(model, features=features, ax=axes.flat[1:])
-figure.savefig("table_with_gaps.png")
+figure.savefig("missing_values.png")

@@ -1,4 +1,4 @@
-"""Real tables with gaps, and the error of filling hidden cells."""
+"""Real tables with missing values, and the error of filling hidden cells."""
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ def tables(data_dir):
 
 def main():
     data_dir = data.parser(__doc__).parse_args().data_dir
-    print("| Table | Shape | Gaps | QE | TE | Purity |\n" + "|---" * 6 + "|")
+    print("| Table | Shape | Missing | QE | TE | Purity |\n" + "|---" * 6 + "|")
     for name, frame, y in tables(data_dir):
         columns = make_column_transformer(
             (StandardScaler(), make_column_selector(dtype_include="number")),
@@ -52,10 +52,10 @@ def main():
         "digits": load_digits().data,
         "cytometry": data.cytometry(data_dir)[0],
     }.items():
-        gaps, errors = np.random.default_rng(0).random(X.shape) < 0.2, []
+        hidden, errors = np.random.default_rng(0).random(X.shape) < 0.2, []
         for method, fill in fillers.items():
-            seconds, filled = timed(fill, np.where(gaps, np.nan, X))
-            errors.append(np.sqrt(np.mean((filled - X)[gaps] ** 2)))
+            seconds, filled = timed(fill, np.where(hidden, np.nan, X))
+            errors.append(np.sqrt(np.mean((filled - X)[hidden] ** 2)))
             gain = 1 - errors[-1] / errors[0]
             print(f"| {name} | {method} | {errors[-1]:.3f} | {gain:.0%} | {seconds:.2f} |")
 
