@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from sksom import _sklearn_compat
+
 try:
     from sklearn.callback import CallbackSupportMixin
-    from sklearn.callback._callback_support import callback_management_context
 except ImportError:
 
     class CallbackSupportMixin:  # type: ignore[no-redef]
@@ -61,7 +62,7 @@ def watching(
     if not getattr(estimator, "_skl_callbacks", None):
         yield Watch(None, about)
         return
-    with callback_management_context(estimator):
+    with _sklearn_compat.callback_management_context(estimator):
         context = estimator._init_callback_context(task_name, max_subtasks=n_tasks)
         context.call_on_fit_task_begin(**about)
         yield Watch(context, about)

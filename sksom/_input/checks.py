@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import _check_sample_weight
 
 from sksom._backends.devices import is_tensor, on_host
 from sksom._core.types import Array
+from sksom._sklearn_compat import check_sample_weight
 
 MAX_UNITS = 1_000_000
 MAX_SIDE = 10_000
@@ -56,7 +56,7 @@ def check_bounds(bounds: Array, names: Array | None, stream: bool) -> None:
 def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
     if sample_weight is None:
         return None
-    return _check_sample_weight(
+    return check_sample_weight(
         on_host(sample_weight),
         np.empty((n_rows, 0)),
         dtype=np.float64,

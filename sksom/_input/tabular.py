@@ -8,13 +8,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, get_tags
-from sklearn.utils._set_output import _get_adapter_from_container
 from sklearn.utils.validation import validate_data
 
 from sksom._backends.devices import is_tensor, on_host
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._input.checks import check_magnitude, working_dtype
+from sksom._sklearn_compat import container_adapter
 
 # Values are checked this many at a time: in the cache, and with time for Ctrl-C.
 _SLAB_VALUES = 2**18
@@ -122,7 +122,7 @@ def like_frame(values: Any, X: Any, names: Any) -> Any:
     if not hasattr(X, "columns"):
         return values
     values = values.toarray() if sparse.issparse(values) else values
-    return _get_adapter_from_container(X).create_container(values, X, list(names))
+    return container_adapter(X).create_container(values, X, list(names))
 
 
 def is_lazy(X: Any) -> bool:

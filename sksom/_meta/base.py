@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags
-from sklearn.utils._param_validation import HasMethods
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sksom._base import Estimator
@@ -13,6 +12,7 @@ from sksom._callbacks import Watch
 from sksom._core.types import Array
 from sksom._meta.unwrap import find_map, seeded_clone
 from sksom._restmap.estimator import ReSTMap
+from sksom._sklearn_compat import HasMethods
 
 CONSTRAINTS: dict[str, list[Any]] = {
     "estimator": [None, HasMethods(["fit", "predict"])],

@@ -7,7 +7,6 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClusterMixin
-from sklearn.utils._param_validation import HasMethods, Interval
 from sklearn.utils.validation import has_fit_parameter
 
 from sksom._base import is_auto
@@ -19,6 +18,7 @@ from sksom._meta.base import CONSTRAINTS, MapWrapper, sized_map
 from sksom._meta.unwrap import find_map, seeded_clone
 from sksom._restmap.params import AUTO
 from sksom._restmap.queries import cluster_units
+from sksom._sklearn_compat import HasMethods, Interval
 
 
 class SOMClusterer(ClusterMixin, MapWrapper):

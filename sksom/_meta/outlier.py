@@ -8,8 +8,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OutlierMixin, clone
-from sklearn.utils import _safe_indexing
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 
 from sksom._base import is_auto
@@ -42,6 +40,7 @@ from sksom._restmap.queries import (
     squared_from_center,
     with_every_column,
 )
+from sksom._sklearn_compat import Interval, StrOptions, safe_indexing
 
 # Each fold's map lacks only a tenth of the rows, so it scores like the final one.
 _FOLDS = 10
@@ -278,4 +277,4 @@ def _learned(template: BaseEstimator, method: str, X: Any) -> BaseEstimator:
 
 
 def _pick(X: Any, mask: Array) -> Any:
-    return X if mask.all() else _safe_indexing(X, np.flatnonzero(mask))
+    return X if mask.all() else safe_indexing(X, np.flatnonzero(mask))

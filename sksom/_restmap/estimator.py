@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
 from sksom._backends.engine import Engine, choose_device
 from sksom._base import Estimator
@@ -24,6 +24,7 @@ from sksom._input.tabular import check_table, is_lazy, like_frame
 from sksom._restmap.fit import Fit, TrainingData, data_in_dask, data_in_memory
 from sksom._restmap.fitted_map import Answers
 from sksom._restmap.params import CONSTRAINTS
+from sksom._sklearn_compat import check_feature_names_in
 
 
 class ReSTMap(TransformerMixin, Estimator):
@@ -327,7 +328,7 @@ default="distances"
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Return the names of the columns that `transform` gives."""
         check_is_fitted(self)
-        _check_feature_names_in(self, input_features, generate_names=False)
+        check_feature_names_in(self, input_features, generate_names=False)
         by_unit = self._checked("output") != "coordinates"
         suffixes = range(len(self.prototypes_)) if by_unit else ("_x", "_y")
         return np.array([f"restmap{suffix}" for suffix in suffixes], dtype=object)

@@ -4,7 +4,6 @@ from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from sksom._base import is_auto
 from sksom._core.energy import METRIC_SLOPES
@@ -13,6 +12,7 @@ from sksom._core.schedule import Schedule
 from sksom._core.solvers import SOLVERS
 from sksom._core.train_config import TrainConfig
 from sksom._input.checks import check_phases
+from sksom._sklearn_compat import Interval, StrOptions
 
 Value = TypeVar("Value")
 

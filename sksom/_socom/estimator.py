@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
-from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
 from sksom._backends.devices import require
 from sksom._base import Estimator, is_auto
@@ -24,6 +24,7 @@ from sksom._input.images import Form, Samples, kind_of, later_samples, training_
 from sksom._input.tabular import check_samples
 from sksom._restmap.estimator import ReSTMap
 from sksom._restmap.queries import cluster_units
+from sksom._sklearn_compat import check_feature_names_in
 from sksom._socom.params import CONSTRAINTS, DeepConfig, make_config
 
 # Features have collapsed when less than this share of their greatest variance is left,
@@ -271,7 +272,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Return the names of the columns that `transform` gives."""
         check_is_fitted(self)
-        _check_feature_names_in(self, input_features, generate_names=False)
+        check_feature_names_in(self, input_features, generate_names=False)
         n_units, embedding_size = self.prototypes_.shape
         suffixes: dict[str, Any] = {
             "distances": range(n_units),

@@ -8,7 +8,6 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from tqdm import tqdm
 
 from sksom._base import is_auto
@@ -17,6 +16,7 @@ from sksom._core.schedule import Schedule
 from sksom._input.images import Form, Samples
 from sksom._restmap.params import AUTO, COUNT, NON_NEGATIVE, POSITIVE
 from sksom._restmap.params import CONSTRAINTS as MAP_CONSTRAINTS
+from sksom._sklearn_compat import HasMethods, Interval, StrOptions
 
 _SHARED = "topology radius_start radius_end assign max_iter learning_rate random_state"
 CONSTRAINTS: dict[str, list[Any]] = {

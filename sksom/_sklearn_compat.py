@@ -1,0 +1,23 @@
+"""Every private name that sksom takes from scikit-learn. A new release can move these."""
+
+from contextlib import suppress
+
+from sklearn.utils import _safe_indexing as safe_indexing
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
+from sklearn.utils._set_output import _get_adapter_from_container as container_adapter
+from sklearn.utils.validation import _check_feature_names_in as check_feature_names_in
+from sklearn.utils.validation import _check_sample_weight as check_sample_weight
+
+with suppress(ImportError):  # new in 1.9, and used only once callbacks are set
+    from sklearn.callback._callback_support import callback_management_context
+
+__all__ = [
+    "HasMethods",
+    "Interval",
+    "StrOptions",
+    "callback_management_context",
+    "check_feature_names_in",
+    "check_sample_weight",
+    "container_adapter",
+    "safe_indexing",
+]
