@@ -13,8 +13,9 @@ from sksom._backends.array.namespace import NumpyArrays
 from sksom._backends.array.rows import ArrayRows
 from sksom._backends.numba.rows import NumbaRows
 from sksom._backends.threads import workers
-from sksom._core.energy import METRIC_SLOPES, Objective
+from sksom._core.energy import Objective
 from sksom._core.grid import Grid
+from sksom._core.metric import METRICS
 
 CASES = list(
     itertools.product(
@@ -35,7 +36,7 @@ def pool():
 @pytest.fixture(params=["numba", "numpy", "torch", "cuda"])
 def make_rows(request, pool, as_for_large_tables):
     def make(X, dtype, metric="euclidean", weights=None):
-        common = X, np.dtype(dtype), metric, pool, weights
+        common = X, np.dtype(dtype), METRICS[metric], pool, weights
         if request.param == "numba":
             return NumbaRows(*common)
         return ArrayRows(*common, xp=arrays(np.dtype(dtype)))
@@ -125,7 +126,7 @@ def test_energy_sums(case):
 def test_gradient_agrees_with_finite_differences(case, beta, rng):
     sums = case.rows().energy_sums(case.prototypes, case.objective._replace(beta=beta))
     assert sums.energy == pytest.approx(naive_energy(case, case.prototypes, beta))
-    gradient = METRIC_SLOPES[case.metric] * case.s[:, None] * sums.pull
+    gradient = METRICS[case.metric].slope * case.s[:, None] * sums.pull
     if case.metric == "cosine":  # only the part along the sphere changes a direction
         gradient -= (gradient * case.prototypes).sum(1, keepdims=True) * case.prototypes
     for direction in rng.normal(size=(3, *gradient.shape)):

@@ -12,6 +12,7 @@ from sksom import ReSTMap, SOMClassifier, SOMClusterer, SOMOutlierDetector, metr
 from sksom._backends.engine import Engine
 from sksom._core.energy import Objective
 from sksom._core.grid import Grid
+from sksom._core.metric import METRICS
 from sksom._input.tabular import as_checked
 
 IRIS, SPECIES = load_iris(return_X_y=True)
@@ -45,7 +46,9 @@ def test_only_observed_values_pull(rng):
     gaps = X[:, None] - prototypes
     distances = np.sqrt(3 * np.nanmean(gaps**2, axis=2))
     objective = Objective(Grid(2, 3).neighborhood(1), np.ones(6), np.zeros(6), floor=1e-9)
-    with Engine("euclidean", X.dtype, None, 1).open(as_checked(X, training=True)) as rows:
+    with Engine(METRICS["euclidean"], X.dtype, None, 1).open(
+        as_checked(X, training=True)
+    ) as rows:
         cases = [
             (rows.ordering_sums(prototypes, objective), g[distances.argmin(1)]),
             (

@@ -15,6 +15,7 @@ from sksom import ReSTMap, SOMClusterer, metrics
 from sksom._backends.array import torch as torch_arrays
 from sksom._backends.engine import Engine
 from sksom._core.energy import Objective
+from sksom._core.metric import METRICS
 from sksom._input.tabular import as_checked
 
 X = make_blobs(600, 5, centers=4, random_state=0)[0]
@@ -180,7 +181,7 @@ def test_work_stays_on_the_device_and_comes_back_once(monkeypatch, rows, metric,
     objective = Objective(
         som._grid.neighborhood(1), som.selectivities_, som.activity_offsets_
     )
-    prototypes, engine = som.prototypes_, Engine(metric, X.dtype, "meta", 1)
+    prototypes, engine = som.prototypes_, Engine(METRICS[metric], X.dtype, "meta", 1)
     with Watcher() as watcher, engine.open(as_checked(rows, training=True)) as whole:
         assert (whole.resident is not None) == (free > rows.nbytes)
         batch = whole.take(np.arange(0, 600, 3), np.ones(200))

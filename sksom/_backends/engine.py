@@ -20,6 +20,7 @@ from sksom._backends.devices import (
 from sksom._backends.numba.rows import NumbaRows
 from sksom._backends.stored_rows import SCRATCH_SIZE, stays_sparse
 from sksom._backends.threads import workers
+from sksom._core.metric import Metric
 from sksom._core.table import Table
 from sksom._core.types import Array
 
@@ -27,7 +28,7 @@ from sksom._core.types import Array
 class Engine(NamedTuple):
     """Where and how rows are measured. It is plain values, and so can travel."""
 
-    metric: str
+    metric: Metric
     dtype: np.dtype
     device: str | None  # a torch device, or None for Numba and NumPy
     n_jobs: int | None

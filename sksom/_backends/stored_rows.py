@@ -11,8 +11,8 @@ from sksom._backends import Assignment
 from sksom._backends.devices import on_host
 from sksom._backends.indexing import group_by_unit
 from sksom._backends.threads import Workers
+from sksom._core.metric import Metric
 from sksom._core.missing import filled_from
-from sksom._core.sphere import unit_length
 from sksom._core.types import Array
 from sksom._core.unit_stats import UnitStats
 
@@ -39,7 +39,7 @@ class StoredRows:
 
     X: Any
     dtype: np.dtype
-    metric: str
+    metric: Metric
     workers: Workers
     weights: Array | None = None
     indices: Array | None = None
@@ -103,7 +103,7 @@ class StoredRows:
         else:
             rows = given.toarray() if sparse.issparse(given) else given
             rows = np.ascontiguousarray(rows, self.dtype)
-        return unit_length(rows) if self.metric == "cosine" else rows
+        return self.metric.prepare_rows(rows)
 
     def _probe(self) -> Self:
         """Return a few of the rows, to estimate the energy from."""

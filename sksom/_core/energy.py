@@ -12,10 +12,6 @@ from sksom._core.activities import Moments
 from sksom._core.grid import Neighborhood
 from sksom._core.types import Array
 
-# The derivative of each distance towards x is (x - p) times this (and over d, for
-# the Euclidean distance). Between unit vectors, 1 - cosine is half the squared distance.
-METRIC_SLOPES = {"euclidean": 1.0, "sqeuclidean": 2.0, "cosine": 1.0}
-
 
 class Objective(NamedTuple):
     """Everything in the energy except the rows and the prototypes."""

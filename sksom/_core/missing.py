@@ -7,6 +7,7 @@ from scipy.sparse import issparse
 from scipy.special import gammaln, logsumexp, softmax
 
 from sksom._core.density import Mixture
+from sksom._core.metric import Metric
 from sksom._core.types import Array
 
 
@@ -24,15 +25,15 @@ def n_candidates(mixture: Mixture) -> int:
     return min(mixture.n_summed * (3 if n_features <= 16 else 1), n_units)
 
 
-def filled_from(prototype: Array, rows: Any, metric: str) -> Any:
+def filled_from(prototype: Array, rows: Any, metric: Metric) -> Any:
     """Return dense or CSR rows with a prototype's values where theirs are missing."""
     if not issparse(rows):
-        scale = observed_length(prototype, rows) if metric == "cosine" else 1
+        scale = observed_length(prototype, rows) if metric.spherical else 1
         return np.where(np.isnan(rows), prototype, scale * rows)
     entries = rows.tocoo(copy=True)
     missing = np.isnan(entries.data)
     values = prototype[entries.col[missing]]
-    if metric == "cosine":
+    if metric.spherical:
         lacking = np.bincount(entries.row[missing], values**2, rows.shape[0])
         entries.data *= np.sqrt((1 - lacking).clip(0))[entries.row]
     entries.data[missing] = values

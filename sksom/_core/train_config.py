@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from sksom._core.grid import Grid
+from sksom._core.metric import Metric
 from sksom._core.sampling import Sampler
 from sksom._core.schedule import Schedule
 from sksom._core.types import Array
@@ -63,7 +64,7 @@ class TrainConfig:
     """An estimator's parameters, with every "auto" resolved or turned into None."""
 
     grid: Grid
-    metric: str
+    metric: Metric
     solver: str
     schedule: Schedule
     self_adaptation: str

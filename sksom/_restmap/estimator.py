@@ -16,6 +16,7 @@ from sksom._backends.engine import Engine, choose_device
 from sksom._base import Estimator
 from sksom._callbacks import watching
 from sksom._core.grid import Grid
+from sksom._core.metric import METRICS
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._input.checks import check_weights, working_dtype
@@ -377,7 +378,7 @@ default="distances"
         if resume:
             dtype = np.promote_types(dtype, self.prototypes_.dtype)
         device = choose_device(self.backend, self.device, training=True)
-        engine = Engine(self.metric, dtype, device, self.n_jobs)
+        engine = Engine(METRICS[self.metric], dtype, device, self.n_jobs)
         rng = np.random.default_rng(
             [self._draw_seed(), self._rows_seen if resume and stream else 0]
         )

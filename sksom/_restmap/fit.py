@@ -21,8 +21,8 @@ from sksom._core.initialization import (
     initial_prototypes,
     mean_imputed,
 )
+from sksom._core.metric import METRICS
 from sksom._core.sampling import Sampler
-from sksom._core.sphere import as_directions
 from sksom._core.table import Table
 from sksom._core.train_config import Progress, Step, sample_size
 from sksom._core.types import Array
@@ -185,9 +185,7 @@ class Fit:
         return Grid.named(shape, self._geometry), state
 
     def _on_metric(self, prototypes: Array) -> Array:
-        return (
-            as_directions(prototypes) if self._known["metric"] == "cosine" else prototypes
-        )
+        return METRICS[self._known["metric"]].prepare_prototypes(prototypes)
 
     def _earlier_stats(self) -> UnitStats:
         prototypes, new_rows = self._state.prototypes, self._data.n_rows

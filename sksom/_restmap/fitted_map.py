@@ -15,8 +15,8 @@ from sksom._backends.stored_rows import SCRATCH_SIZE
 from sksom._core.density import Mixture, build_mixture
 from sksom._core.energy import Objective
 from sksom._core.grid import Grid
+from sksom._core.metric import METRICS
 from sksom._core.missing import Completion, complete, n_candidates, observed_length
-from sksom._core.sphere import as_directions
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._core.unit_stats import UnitStats
@@ -30,7 +30,7 @@ class Answers:
 
     def __init__(self, known: dict[str, Any]) -> None:
         self._known = {name: known[name] for name in _NEEDED.split()}
-        self.metric: str = known["_geometry"]["metric"]
+        self.metric = METRICS[known["_geometry"]["metric"]]
 
     def open(self, table: Table) -> AbstractContextManager[Rows]:
         known = self._known
@@ -49,7 +49,7 @@ class Answers:
 
     def prototypes(self, dtype: np.dtype) -> Array:
         prototypes = self._known["prototypes_"].astype(dtype, copy=False)
-        return as_directions(prototypes) if self.metric == "cosine" else prototypes
+        return self.metric.prepare_prototypes(prototypes)
 
     def mixture(self, dtype: np.dtype) -> Mixture:
         stats = UnitStats(**self._known["_cells"])
@@ -114,7 +114,7 @@ class Answers:
             mixture = self.mixture(rows.dtype)
             for at, completion, scale in self._completions(rows, table.missing, mixture):
                 expected = np.clip(completion.expected, *self._known["_bounds"])
-                _fill(filled, at, expected, scale if self.metric == "cosine" else None)
+                _fill(filled, at, expected, scale if self.metric.spherical else None)
         return filled
 
     def _energies(self, table: Table) -> tuple[Array, Array]:
@@ -139,7 +139,7 @@ class Answers:
             candidates, values = part.find_bmus(mixture.means, count)[0], part.to_numpy()
             # A direction's observed part is about as long as that of its nearest unit.
             lengths = observed_length(mixture.means[candidates[:, 0]], values)
-            if self.metric == "cosine":
+            if self.metric.spherical:
                 values = values * lengths
             yield at, complete(mixture, values, candidates), lengths
 

@@ -1,6 +1,5 @@
 """The one training loop, for every solver, schedule and back end."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -8,9 +7,8 @@ import numpy as np
 
 from sksom._backends import Rows, TrainingRows
 from sksom._core.activities import Moments
-from sksom._core.energy import METRIC_SLOPES, Objective
+from sksom._core.energy import Objective
 from sksom._core.solvers import SOLVERS, Pace
-from sksom._core.sphere import as_directions
 from sksom._core.train_config import Progress, Step, TrainConfig
 from sksom._core.types import Array
 
@@ -60,8 +58,8 @@ def train(
                 batch_weight=step.weights.sum(),
                 retention=step.retention,
                 learning_rate=config.learning_rate,
-                gradient_scale=METRIC_SLOPES[config.metric] * objective.selectivities,
-                length=typical if config.metric == "euclidean" else math.sqrt(typical),
+                gradient_scale=config.metric.slope * objective.selectivities,
+                length=float(config.metric.as_length(typical)),
             )
             move = SOLVERS[config.solver](sums, pace, state.solver_memory)
             if step.per_unit and config.self_adaptation == "late":
@@ -91,4 +89,4 @@ def _apply(move: Array, pace: Pace, state: MapState, config: TrainConfig) -> Non
     state.progress.movement = max(move.max(), -move.min()) / pace.length
     move += state.prototypes
     np.minimum(np.maximum(move, state.bounds[0], out=move), state.bounds[1], out=move)
-    state.prototypes = as_directions(move) if config.metric == "cosine" else move
+    state.prototypes = config.metric.prepare_prototypes(move)

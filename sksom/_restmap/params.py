@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sksom._base import is_auto
-from sksom._core.energy import METRIC_SLOPES
 from sksom._core.grid import Grid
+from sksom._core.metric import METRICS
 from sksom._core.schedule import Schedule
 from sksom._core.solvers import SOLVERS
 from sksom._core.train_config import TrainConfig
@@ -26,7 +26,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "grid_shape": [AUTO, "array-like"],
     "topology": [StrOptions({"rectangular", "hexagonal"})],
     "boundary": [StrOptions({"zpc", "periodic"})],
-    "metric": [StrOptions(set(METRIC_SLOPES))],
+    "metric": [StrOptions(set(METRICS))],
     "solver": [StrOptions(set(SOLVERS))],
     "schedule": [StrOptions({"exponential", "linear", "energy"})],
     "radius_start": [AUTO, _RADIUS],
@@ -82,7 +82,7 @@ def make_config(params: dict[str, Any], grid: Grid, *, warm: bool) -> TrainConfi
         max_iter *= 10  # only a cap: the run ends soon after the radius has arrived
     return TrainConfig(
         grid=grid,
-        metric=params["metric"],
+        metric=METRICS[params["metric"]],
         solver=params["solver"],
         schedule=Schedule(
             params["schedule"],

@@ -50,7 +50,7 @@ class ArrayRows(StoredRows):
     def bounds(self) -> Array:
         low, high = self._sparse_bounds() if stays_sparse(self.X) else self._dense_bounds()
         if (
-            self.has_missing and self.metric == "cosine"
+            self.has_missing and self.metric.spherical
         ):  # a row is shorter once it is complete
             return np.where(low <= high, [low.clip(None, 0), high.clip(0)], [low, high])
         return np.stack([low, high])
@@ -83,7 +83,7 @@ class ArrayRows(StoredRows):
         def task(block: DenseBlock, shares: Values) -> tuple[Values, Values]:
             squared = block.squared(tilted=True)
             bmus = codebook.xp.smallest(squared, 1)[:, 0]
-            distances = self._distances(squared, codebook.xp)
+            distances = self.metric.from_squared(squared, codebook.xp.module)
             return bmus, self._moments(distances, shares, codebook.xp)
 
         for bmus, moments in self._map(task, codebook):
@@ -98,8 +98,8 @@ class ArrayRows(StoredRows):
         def task(block: DenseBlock, shares: Values) -> tuple[Values, Values]:
             units = codebook.xp.smallest(block.squared(tilted=True), count)
             squared = [block.squared_to(units[:, rank]) for rank in range(count)]
-            return units, self._distances(
-                codebook.xp.module.column_stack(squared), codebook.xp
+            return units, self.metric.from_squared(
+                codebook.xp.module.column_stack(squared), codebook.xp.module
             )
 
         units, distances = self._by_row(task, codebook)
@@ -141,7 +141,9 @@ class ArrayRows(StoredRows):
         def task(block: DenseBlock, shares: Values) -> tuple[Values, ...]:
             squared = block.squared(tilted=True)
             bmus, column = xp.smallest(squared, 1)[:, 0], shares[:, None]
-            moments = self._moments(self._distances(squared, xp), shares, xp)
+            moments = self._moments(
+                self.metric.from_squared(squared, xp.module), shares, xp
+            )
             parts = [block.pulling(bmus) * column, column]
             parts += [block.observed * column] if self.has_missing else []
             return moments, *(xp.sum_by(bmus, part, len(prototypes)) for part in parts)
@@ -170,7 +172,7 @@ class ArrayRows(StoredRows):
             moments = self._moments(distances, shares, xp)
             bmus, values, share = energy.slopes(distances)
             strength = share
-            if self.metric == "euclidean":
+            if self.metric.root:
                 xp.module.clip(distances, objective.floor, None, out=distances)
                 strength = xp.module.divide(share, distances, out=distances)
             mass = shares @ strength
@@ -212,7 +214,7 @@ class ArrayRows(StoredRows):
 
     def _codebook(self, prototypes: Array, *, widest: bool = False) -> Codebook:
         centered = not stays_sparse(self.X) and not (
-            self.has_missing and self.metric == "cosine"
+            self.has_missing and self.metric.spherical
         )
         center = center_of(prototypes) if centered else np.zeros_like(prototypes[0])
         xp = self.xp.widest() if widest else self.xp
@@ -252,7 +254,7 @@ class ArrayRows(StoredRows):
         return codebook.xp.fetch(*map(codebook.xp.module.concatenate, answers))
 
     def _block(self, rows: slice, codebook: Codebook) -> DenseBlock:
-        xp, cosine = codebook.xp, self.metric == "cosine"
+        xp, cosine = codebook.xp, self.metric.spherical
         if stays_sparse(self.X):
             values = self._prepared(self._given(rows)).astype(xp.dtype, copy=False)
             if cosine and self.has_missing:
@@ -289,23 +291,14 @@ class ArrayRows(StoredRows):
         if sparse.issparse(values):
             values = values.toarray()
         values = xp.put(on_host(values) if xp.module is np else values)
-        if self.metric != "cosine":
+        if not self.metric.spherical:
             return values
         lengths = xp.module.nansum(values**2, axis=1)[:, None] ** 0.5
         return values / xp.module.where(lengths > 0, lengths, 1)
 
-    def _distances(self, squared: Values, xp: Arrays) -> Values:
-        """Turn squared distances into the metric's, in place."""
-        distances = xp.module.clip(squared, 0, None, out=squared)
-        if self.metric == "euclidean":
-            distances **= 0.5
-        elif self.metric == "cosine":
-            distances *= 0.5
-        return distances
-
     def _moments(self, distances: Values, shares: Values, xp: Arrays) -> Values:
         wide, scale = xp.widest(), 1
-        if self.metric == "sqeuclidean":  # fourth powers would leave the type's range
+        if self.metric.is_square:  # fourth powers would leave the type's range
             largest = distances.max().clip(np.finfo(xp.dtype).tiny)
             distances, scale = distances / largest, wide.put(largest)
         first, second = wide.put(shares @ distances), wide.put(shares @ distances**2)
@@ -317,12 +310,16 @@ class ArrayRows(StoredRows):
         tiny = self.n_rows * len(points) * points.shape[1] <= _DIRECT_VALUES
         if tiny and type(block) is DenseBlock:
             residuals = block.values[:, None] - points
-            return self._distances((residuals**2).sum(axis=2) + block.lift[:, None], xp)
+            return self.metric.from_squared(
+                (residuals**2).sum(axis=2) + block.lift[:, None], xp.module
+            )
         squared = block.squared()
         units = xp.smallest(squared, 1)[:, 0]
-        distances = self._distances(squared, xp)
+        distances = self.metric.from_squared(squared, xp.module)
         lanes = xp.module.cumsum(xp.module.ones_like(units), 0) - 1
-        distances[lanes, units] = self._distances(block.squared_to(units), xp)
+        distances[lanes, units] = self.metric.from_squared(
+            block.squared_to(units), xp.module
+        )
         return distances
 
     @property

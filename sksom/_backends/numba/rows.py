@@ -63,8 +63,7 @@ class NumbaRows(StoredRows):
             kernels.find_bmus(span, codebook, units[rows], squared[rows], unwanted)
 
         self.workers.run(task, self.n_rows, self._task_rows(codebook))
-        squared *= codebook.factor
-        return units, np.sqrt(squared, out=squared) if codebook.root else squared
+        return units, self.metric.from_squared(squared)
 
     def distances(self, prototypes: Array) -> Array:
         codebook = self._codebook(prototypes)
@@ -119,7 +118,7 @@ class NumbaRows(StoredRows):
             rows = ArrayRows(**vars(self), xp=NumpyArrays(self.dtype, self.workers))
             return rows.energy_sums(prototypes, objective)
         bmus, energies, moments = self._winners(prototypes, objective)
-        floor = objective.floor if self.metric == "euclidean" else 0.0
+        floor = objective.floor if self.metric.root else 0.0
         pulls = self._pulls(prototypes, bmus, objective.neighborhood, floor)
         return Sums(*pulls, moments, float(energies @ self._shares()))
 
@@ -182,14 +181,14 @@ class NumbaRows(StoredRows):
         """Hand rows to a kernel, in place if their type and layout allow it."""
         X, size = self.X, rows.stop - rows.start
         in_place = isinstance(X, np.ndarray) and X.flags.c_contiguous and X.flags.aligned
-        if not in_place or X.dtype != self.dtype or self.metric == "cosine":
+        if not in_place or X.dtype != self.dtype or self.metric.spherical:
             X, indices = self._prepared(self._given(rows)), np.arange(size)
         elif self.indices is None:
             X, indices = X[rows], np.arange(size)
         else:
             indices = self.indices[rows]
         lift = np.zeros(size, self.dtype)
-        if self.metric == "cosine":
+        if self.metric.spherical:
             lift[~X.any(axis=1)] = 1
         weights = self._weights_of(rows)
         return kernels.Span(*map(_read_only, (X, indices, weights, lift)))
@@ -208,8 +207,8 @@ class NumbaRows(StoredRows):
             center,
             expanded,
             eps=float(np.finfo(self.dtype).eps),
-            root=self.metric == "euclidean",
-            factor=0.5 if self.metric == "cosine" else 1.0,
+            root=self.metric.root,
+            factor=self.metric.factor,
             block=block,
         )
 
