@@ -31,7 +31,7 @@ def keyboard():
 @pytest.mark.usefixtures("keyboard")
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_ctrl_c_drops_the_waiting_work_and_leaves_no_model(estimator, monkeypatch, rng):
-    rows, find, calls = rng.normal(size=(300_000, 8)), kernels.find_bmus, []
+    rows, find, calls = rng.normal(size=(300_000, 8)), kernels.sum_moments, []
 
     def interrupt_the_last_pass(span, *args):
         if span.X.base is not None and len(span.X) < len(rows):  # not a drawn batch
@@ -42,7 +42,7 @@ def test_ctrl_c_drops_the_waiting_work_and_leaves_no_model(estimator, monkeypatc
 
     som = ReSTMap((20, 20), max_iter=2, n_jobs=2)
     model = som if estimator is ReSTMap else estimator(som)
-    monkeypatch.setattr(kernels, "find_bmus", interrupt_the_last_pass)
+    monkeypatch.setattr(kernels, "sum_moments", interrupt_the_last_pass)
     with pytest.raises(KeyboardInterrupt):
         model.fit(rows, np.arange(len(rows)) % 2)
     assert sum(calls) < len(rows) / 2

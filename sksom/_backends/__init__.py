@@ -1,6 +1,6 @@
-"""Back ends hold the rows and answer questions about them.
+"""Back ends hold the rows, and compute distances and sums over them.
 
-Arguments and answers are NumPy arrays, and no answer needed for training grows with the
+Arguments and results are NumPy arrays, and no result needed for training grows with the
 number of rows. How rows are stored (dense, sparse, with NaN, on a device, in a
 cluster) is therefore known to the back end alone.
 """
@@ -16,18 +16,25 @@ from sksom._core.types import Array
 from sksom._core.unit_stats import UnitStats
 
 
+class BMUs(NamedTuple):
+    """Each row's best-matching units in order, and its distances to them."""
+
+    units: Array
+    distances: Array
+
+
 class Assignment(NamedTuple):
-    """Each row's nearest unit, and the moments of all distances."""
+    """The moments of all distances, with the BMUs that measuring them shows."""
 
     labels: Array
     moments: Moments
 
 
 class TrainingRows(Protocol):
-    """What a step, or the end of a fit, asks of all rows. They may be on many machines."""
+    """What training needs of all rows. They may be on many machines."""
 
     def ordering_sums(self, prototypes: Array, objective: Objective) -> Sums:
-        """Return a Kohonen step's sums: nearest units and squared distances.
+        """Return the sums of a Kohonen step, with nearest units and squared distances.
 
         The energy, which that step does not need, may come from a part of the rows.
         """
@@ -39,11 +46,11 @@ class TrainingRows(Protocol):
         """Return the least and greatest value of each column, over weighted rows."""
 
     def summarize(self, prototypes: Array, stats: UnitStats) -> Assignment:
-        """Assignment the rows, and add each to the summary of its unit."""
+        """Assign the rows, and add each to the statistics of its BMU."""
 
 
 class Rows(TrainingRows, Protocol):
-    """Weighted rows under one metric. The cosine metric gives rows unit length."""
+    """Weighted rows under one metric, which may scale them to length 1."""
 
     @property
     def n_rows(self) -> int: ...
@@ -52,7 +59,7 @@ class Rows(TrainingRows, Protocol):
     def dtype(self) -> np.dtype:
         """The precision of all work, and of the prototypes that are passed in."""
 
-    def take(self, indices: Array, weights: Array) -> Self:
+    def take(self, indices: Array, weights: Array | None = None) -> Self:
         """Return a batch of these rows, with new weights."""
 
     def to_numpy(self) -> Array:
@@ -61,13 +68,14 @@ class Rows(TrainingRows, Protocol):
     def to_matrix(self) -> Any:
         """Do the same, but leave wide sparse rows sparse."""
 
-    def assign(self, prototypes: Array) -> Assignment: ...
+    def find_bmus(self, prototypes: Array, count: int) -> BMUs:
+        """Search for each row's ``count`` nearest units. A search may skip the others."""
+
+    def assign(self, prototypes: Array) -> Assignment:
+        """Measure every distance, for the moments."""
 
     def log_density(self, mixture: Mixture) -> Array:
         """Return the log-density of complete rows."""
-
-    def find_bmus(self, prototypes: Array, count: int) -> tuple[Array, Array]:
-        """Return the ``count`` nearest units of each row, and their distances."""
 
     def energies(self, prototypes: Array, objective: Objective) -> tuple[Array, Array]:
         """Return argmax c and max c for each row."""

@@ -49,7 +49,7 @@ class StoredRows:
     def n_rows(self) -> int:
         return self.X.shape[0] if self.indices is None else len(self.indices)
 
-    def take(self, indices: Array, weights: Array) -> Self:
+    def take(self, indices: Array, weights: Array | None = None) -> Self:
         if self.indices is not None:
             indices = self.indices[indices]
         return replace(self, indices=indices, weights=weights)

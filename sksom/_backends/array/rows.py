@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sksom._backends import Assignment
+from sksom._backends import Assignment, BMUs
 from sksom._backends.array.blocks import (
     Codebook,
     DenseBlock,
@@ -92,7 +92,7 @@ class ArrayRows(StoredRows):
         units, moments = codebook.xp.fetch(codebook.xp.module.concatenate(labels), totals)
         return Assignment(units, Moments(*moments.astype(np.float64)))
 
-    def find_bmus(self, prototypes: Array, count: int) -> tuple[Array, Array]:
+    def find_bmus(self, prototypes: Array, count: int) -> BMUs:
         codebook = self._codebook(prototypes)
 
         def task(block: DenseBlock, shares: Values) -> tuple[Values, Values]:
@@ -103,7 +103,7 @@ class ArrayRows(StoredRows):
             )
 
         units, distances = self._by_row(task, codebook)
-        return units, distances.astype(self.dtype, copy=False)
+        return BMUs(units, distances.astype(self.dtype, copy=False))
 
     def distances(self, prototypes: Array) -> Array:
         codebook = self._codebook(prototypes)
@@ -126,7 +126,7 @@ class ArrayRows(StoredRows):
 
     def log_density(self, mixture: Mixture) -> Array:
         if stays_sparse(self.X):
-            candidates = self.find_bmus(mixture.means, mixture.n_summed)[0]
+            candidates = self.find_bmus(mixture.means, mixture.n_summed).units
             return sparse_log_density(self.to_matrix(), candidates, mixture)
         codebook = self._codebook(mixture.means)
         density = dense_log_density(mixture, codebook)

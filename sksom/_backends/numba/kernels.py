@@ -173,38 +173,53 @@ def _settle_tie(
 
 
 @kernel
-def find_bmus(
-    span: Span, codebook: Codebook, units: Array, squared: Array, moments: Array
+def _select_bmus(
+    span: Span, start: int, codebook: Codebook, block: Array, norms: Array, units: Array
 ) -> None:
-    """Fill in each row's nearest units, in order.
-
-    Their squared distances and the sums for the moments follow, unless those arrays
-    are empty.
-    """
+    """Fill in the nearest units of a block's rows. More than one uses up ``block``."""
     X, prototypes = span.X, codebook.prototypes
-    centered = np.empty((codebook.block, X.shape[1] + 2), X.dtype)
-    buffer = np.empty(codebook.block * len(prototypes), X.dtype)
     rounding = max(codebook.eps * (16 + 2 * math.sqrt(X.shape[1])), _TIE)
+    for rank in range(units.shape[1]):
+        where, least, second = _two_least(block)
+        for lane in range(len(where)):
+            row, unit = span.indices[start + lane], where[lane]
+            limit = least[lane] + rounding * (norms[lane] + abs(least[lane]))
+            if second[lane] <= limit:
+                unit = _settle_tie(X, row, prototypes, block[:, lane], limit, norms[lane])
+            units[start + lane, rank] = unit
+            if rank + 1 < units.shape[1]:
+                block[unit, lane] = np.inf
+
+
+@kernel
+def find_bmus(span: Span, codebook: Codebook, units: Array) -> None:
+    """Fill in each row's nearest units, in order, by comparing it with all."""
+    centered = np.empty((codebook.block, span.X.shape[1] + 2), span.X.dtype)
+    buffer = np.empty(codebook.block * len(codebook.prototypes), span.X.dtype)
     for start in range(0, len(span.indices), codebook.block):
         block, norms = _squared_block(span, start, codebook, centered, buffer)
+        _select_bmus(span, start, codebook, block, norms, units)
+
+
+@kernel
+def sum_moments(span: Span, codebook: Codebook, moments: Array, bmus: Array) -> None:
+    """Add to the sums for the moments. These take every distance, so the BMUs are free."""
+    centered = np.empty((codebook.block, span.X.shape[1] + 2), span.X.dtype)
+    buffer = np.empty(codebook.block * len(codebook.prototypes), span.X.dtype)
+    for start in range(0, len(span.indices), codebook.block):
+        block, norms = _squared_block(span, start, codebook, centered, buffer)
+        _select_bmus(span, start, codebook, block, norms, bmus)
+        _to_metric(block, codebook)
+        _add_moments(block, span.weights[start:], moments)
+
+
+@kernel
+def fill_squared(span: Span, prototypes: Array, units: Array, out: Array) -> None:
+    """Measure the squared distances from each row to some units, without cancellation."""
+    for at, row in enumerate(span.indices):
         for rank in range(units.shape[1]):
-            where, least, second = _two_least(block)
-            for lane in range(len(where)):
-                at = start + lane
-                row, unit = span.indices[at], where[lane]
-                limit = least[lane] + rounding * (norms[lane] + abs(least[lane]))
-                if second[lane] <= limit:
-                    column = block[:, lane]
-                    unit = _settle_tie(X, row, prototypes, column, limit, norms[lane])
-                units[at, rank] = unit
-                if squared.size:
-                    exact = _squared_distance(X, row, prototypes, unit)
-                    squared[at, rank] = exact + span.lift[at]
-                if rank + 1 < units.shape[1]:
-                    block[unit, lane] = np.inf
-        if moments.size:
-            _to_metric(block, codebook)
-            _add_moments(block, span.weights[start:], moments)
+            squared = _squared_distance(span.X, row, prototypes, units[at, rank])
+            out[at, rank] = squared + span.lift[at]
 
 
 @kernel

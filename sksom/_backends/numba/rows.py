@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from sksom._backends import Assignment
+from sksom._backends import Assignment, BMUs
 from sksom._backends.array.namespace import NumpyArrays
 from sksom._backends.array.rows import ArrayRows
 from sksom._backends.indexing import group_by_unit
@@ -43,27 +43,27 @@ class NumbaRows(StoredRows):
     def assign(self, prototypes: Array) -> Assignment:
         codebook = self._codebook(prototypes)
         labels = np.empty((self.n_rows, 1), np.intp)
-        unwanted = np.empty((0, 0), self.dtype)
 
         def task(rows: slice) -> Array:
             span, totals = self._span(rows), np.zeros((2, len(prototypes)))
-            kernels.find_bmus(span, codebook, labels[rows], unwanted, totals)
+            kernels.sum_moments(span, codebook, totals, labels[rows])
             return np.vstack([totals, np.full(len(prototypes), span.weights.sum())])
 
         totals = sum(self.workers.map(task, self.n_rows, self._task_rows(codebook)))
         return Assignment(labels[:, 0], _moments(totals))
 
-    def find_bmus(self, prototypes: Array, count: int) -> tuple[Array, Array]:
+    def find_bmus(self, prototypes: Array, count: int) -> BMUs:
         codebook = self._codebook(prototypes)
         units = np.empty((self.n_rows, count), np.intp)
         squared = np.empty((self.n_rows, count), self.dtype)
 
         def task(rows: slice) -> None:
-            span, unwanted = self._span(rows), np.empty((0, 0))
-            kernels.find_bmus(span, codebook, units[rows], squared[rows], unwanted)
+            span = self._span(rows)
+            kernels.find_bmus(span, codebook, units[rows])
+            kernels.fill_squared(span, codebook.prototypes, units[rows], squared[rows])
 
         self.workers.run(task, self.n_rows, self._task_rows(codebook))
-        return units, self.metric.from_squared(squared)
+        return BMUs(units, self.metric.from_squared(squared))
 
     def distances(self, prototypes: Array) -> Array:
         codebook = self._codebook(prototypes)
@@ -76,19 +76,18 @@ class NumbaRows(StoredRows):
         return out
 
     def energies(self, prototypes: Array, objective: Objective) -> tuple[Array, Array]:
-        return self._winners(prototypes, objective)[:2]
+        return self._energy_bmus(prototypes, objective)[:2]
 
     def log_density(self, mixture: Mixture) -> Array:
         codebook, out = self._codebook(mixture.means), np.empty(self.n_rows)
         n_candidates = mixture.n_summed if mixture.n_summed < len(mixture.means) else 0
         mixture = mixture._replace(directions=_read_only(mixture.directions))
-        unwanted = np.empty((0, 0), self.dtype), np.empty((0, 0))
 
         def task(rows: slice) -> None:
             span = self._span(rows)
             candidates = np.empty((len(span.indices), n_candidates), np.intp)
             if n_candidates:
-                kernels.find_bmus(span, codebook, candidates, *unwanted)
+                kernels.find_bmus(span, codebook, candidates)
             fill_log_density(span.X, span.indices, candidates, mixture, out[rows])
 
         self.workers.run(task, self.n_rows, self._task_rows(codebook))
@@ -117,7 +116,7 @@ class NumbaRows(StoredRows):
         if objective.beta is not None or self._pulls_densely(objective.neighborhood):
             rows = ArrayRows(**vars(self), xp=NumpyArrays(self.dtype, self.workers))
             return rows.energy_sums(prototypes, objective)
-        bmus, energies, moments = self._winners(prototypes, objective)
+        bmus, energies, moments = self._energy_bmus(prototypes, objective)
         floor = objective.floor if self.metric.root else 0.0
         pulls = self._pulls(prototypes, bmus, objective.neighborhood, floor)
         return Sums(*pulls, moments, float(energies @ self._shares()))
@@ -133,7 +132,7 @@ class NumbaRows(StoredRows):
             neighborhood.rows * neighborhood.cols / 4, 150
         )
 
-    def _winners(
+    def _energy_bmus(
         self, prototypes: Array, objective: Objective
     ) -> tuple[Array, Array, Moments]:
         codebook, neighborhood = self._codebook(prototypes), objective.neighborhood
