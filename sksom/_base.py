@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -10,17 +10,25 @@ from sklearn.utils import check_random_state
 
 from sksom._callbacks import CallbackSupportMixin
 
-# Raise this, and migrate in _upgrade, whenever the fitted state changes its form.
-FORMAT_VERSION = 2
+# Raise this, and add to _migrations.py, whenever the fitted state changes its form.
+FORMAT_VERSION = 3
+
+Value = TypeVar("Value")
 
 
 class Estimator(CallbackSupportMixin, BaseEstimator):
-    """State is parameters, plain values and NumPy arrays: no private class is stored."""
+    """Stores parameters, plain values and NumPy arrays, and no private class."""
 
     random_state: int | np.random.RandomState | None
+    # The attributes that hold a record, which is stored as a dictionary of its fields.
+    _records: ClassVar[dict[str, type]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "format_version": FORMAT_VERSION}
+        state = {**super().__getstate__(), "format_version": FORMAT_VERSION}
+        for name in self._records.keys() & state.keys():
+            record = state[name]
+            state[name] = {field: getattr(record, field) for field in record.__match_args__}
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -30,9 +38,13 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
                 f"This model is stored in format {version}, and this sksom reads up to "
                 f"format {FORMAT_VERSION}. Upgrade sksom."
             )
-        super().__setstate__(self._upgrade(state, version))
+        state = self._upgrade(state, version)
+        for name in self._records.keys() & state.keys():
+            state[name] = self._records[name](**state[name])
+        super().__setstate__(state)
 
-    def _upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+    @staticmethod
+    def _upgrade(state: dict[str, Any], version: int) -> dict[str, Any]:
         """Return the state of an earlier format in today's."""
         return state
 
@@ -62,3 +74,11 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
 
 def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
+
+
+def unless_auto(value: Value | str, automatic: Value) -> Value:
+    """Return a numeric parameter, or what "auto" stands for."""
+    if isinstance(value, str):
+        return automatic
+    # Small NumPy types would overflow in the arithmetic on steps and rows.
+    return value.item() if isinstance(value, np.generic) else value

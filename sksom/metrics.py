@@ -6,17 +6,19 @@ where the map lives, after any preprocessing. They are Euclidean, also for a map
 on "sqeuclidean", or 1 - cosine similarity for a cosine map.
 """
 
+from collections.abc import Iterator
 from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.metrics.cluster import contingency_matrix
-from sklearn.utils import check_consistent_length, check_scalar, column_or_1d
+from sklearn.utils import check_consistent_length, check_scalar, column_or_1d, gen_batches
 
+from sksom._core.table import Table
 from sksom._core.types import Array
-from sksom._meta.unwrap import find_map
-from sksom._restmap.queries import nearest_units, prototype_distances, row_distances
+from sksom._meta.unwrap import fitted_map
+from sksom._restmap.fitted_map import FittedMap
 
 __all__ = [
     "hit_counts",
@@ -33,6 +35,9 @@ __all__ = [
     "u_matrix",
 ]
 
+# The most numbers in one block of distances.
+_BLOCK_VALUES = 2**23
+
 
 def quantization_error(estimator: BaseEstimator, X: ArrayLike) -> float:
     """Return the mean distance from a row to its nearest prototype.
@@ -46,7 +51,8 @@ def quantization_error(estimator: BaseEstimator, X: ArrayLike) -> float:
     >>> round(metrics.quantization_error(som, X), 2)
     0.47
     """
-    return float(np.nanmean(nearest_units(*find_map(estimator, X), 1)[1]))
+    fitted = fitted_map(estimator)
+    return float(np.nanmean(fitted.metric.as_reported(fitted.find_bmus(X).distances)))
 
 
 def topographic_error(estimator: BaseEstimator, X: ArrayLike) -> float:
@@ -63,10 +69,10 @@ def topographic_error(estimator: BaseEstimator, X: ArrayLike) -> float:
     >>> round(metrics.topographic_error(som, X), 2)
     0.0
     """
-    som, seen = find_map(estimator, X)
-    units, distances = nearest_units(som, seen, 2)
+    fitted = fitted_map(estimator)
+    units, distances = fitted.find_bmus(X, min(2, fitted.grid.n_units))
     units = units[~np.isnan(distances[:, 0])]
-    return float(np.mean(~som._grid.touching(units[:, 0], units[:, -1])))
+    return float(np.mean(~fitted.grid.touching(units[:, 0], units[:, -1])))
 
 
 def u_matrix(estimator: BaseEstimator) -> Array:
@@ -83,12 +89,13 @@ def u_matrix(estimator: BaseEstimator) -> Array:
     >>> metrics.u_matrix(som).shape
     (3, 4)
     """
-    som, _ = find_map(estimator)
-    first, second = som._grid.sides()
-    ends, gaps = np.r_[first, second], np.tile(prototype_distances(som, first, second), 2)
-    totals = np.bincount(ends, gaps, som._grid.n_units)
+    fitted = fitted_map(estimator)
+    first, second = fitted.grid.sides()
+    distances = fitted.metric.as_reported(fitted.prototype_distances(first, second))
+    ends = np.r_[first, second]
+    totals = np.bincount(ends, np.tile(distances, 2), fitted.grid.n_units)
     counts = np.bincount(ends, minlength=len(totals))
-    return (totals / np.maximum(counts, 1)).reshape(som.grid_shape_)
+    return (totals / np.maximum(counts, 1)).reshape(fitted.grid.shape)
 
 
 def hit_counts(estimator: BaseEstimator, X: ArrayLike) -> Array:
@@ -103,9 +110,9 @@ def hit_counts(estimator: BaseEstimator, X: ArrayLike) -> Array:
     >>> int(metrics.hit_counts(som, X).sum())
     150
     """
-    som, seen = find_map(estimator, X)
-    hits = np.bincount(np.asarray(som.predict(seen)), minlength=som._grid.n_units)
-    return hits.reshape(som.grid_shape_)
+    fitted = fitted_map(estimator)
+    hits = np.bincount(np.asarray(fitted.predict(X)), minlength=fitted.grid.n_units)
+    return hits.reshape(fitted.grid.shape)
 
 
 def purity_score(y_true: ArrayLike, y_pred: ArrayLike) -> float:
@@ -264,19 +271,30 @@ def _rank_agreement(
 ) -> float:
     check_scalar(k, "n_neighbors", Integral, min_val=1)
     check_scalar(max_samples, "max_samples", Integral, min_val=1)
-    som, seen = find_map(estimator, X)
-    units, grid = np.asarray(som.predict(seen)), som._grid
+    fitted = fitted_map(estimator)
+    table = fitted.read(X)
+    units, grid = fitted.predict(table), fitted.grid
     n_rows = len(units)
     if 2 * k >= n_rows:
         raise ValueError(f"n_neighbors={k} must be less than half of the {n_rows} rows.")
     origins = np.random.default_rng(0).choice(n_rows, min(max_samples, n_rows), False)
     excess = 0.0
-    for origin, in_data in zip(origins, row_distances(som, seen, origins), strict=True):
+    for origin, in_data in zip(
+        origins, _row_distances(fitted, table, origins), strict=True
+    ):
         # Rounding restores the ties between a hexagonal grid's irrational distances.
         on_map = grid.distance(units[origin], np.arange(grid.n_units)).round(9)[units]
         pair = np.delete(on_map, origin), np.delete(in_data, origin)
         excess += _excess_rank(*(pair if from_map else pair[::-1]), k=k)
     return 1 - 2 * excess / (len(origins) * k * (2 * n_rows - 3 * k - 1))
+
+
+def _row_distances(fitted: FittedMap, table: Table, origins: Array) -> Iterator[Array]:
+    """Yield, for each of the rows ``origins``, the map's metric to all rows."""
+    with fitted.open(fitted.imputed(table)) as rows:
+        size = max(_BLOCK_VALUES // max(rows.n_rows, fitted.n_features), 1)
+        for block in gen_batches(len(origins), size):
+            yield from rows.distances(rows.take(origins[block]).to_numpy()).T
 
 
 def _excess_rank(choosing: Array, ranking: Array, *, k: int) -> float:

@@ -81,7 +81,7 @@ def test_a_rare_far_cluster_in_one_chunk_shows_in_the_hit_shares(cluster):
     X = SORTED.copy()
     X[30_000:30_060] += 200
     som = ReSTMap(random_state=0).fit(lazy(X))
-    far, hits = np.unique(som.predict(X[30_000:30_060])), som._cells["weights"]
+    far, hits = np.unique(som.predict(X[30_000:30_060])), som._unit_stats.weights
     assert hits[far].sum() == 60
     assert_array_equal(hits, metrics.hit_counts(som, lazy(X)).ravel())
 
@@ -121,13 +121,9 @@ def test_the_final_statistics_cover_every_row():
     assert_allclose(som.transform(SORTED).mean(axis=0), np.log(0.1))
     units = som.predict(SORTED)
     for unit in np.unique(units)[:3]:
-        members, cells = SORTED[units == unit], som._cells
-        assert_allclose(cells["means"][unit], members.mean(axis=0))
-        scatter = (
-            cells["directions"][unit].T
-            * cells["spectrum"][unit]
-            @ cells["directions"][unit]
-        )
+        members, cells = SORTED[units == unit], som._unit_stats
+        assert_allclose(cells.means[unit], members.mean(axis=0))
+        scatter = cells.directions[unit].T * cells.spectrum[unit] @ cells.directions[unit]
         assert_allclose(scatter / len(members), np.cov(members.T, ddof=0), atol=1e-9)
 
 
@@ -147,7 +143,7 @@ def test_other_settings_fit_as_well_as_in_memory(options):
 def test_weights(wrap):
     weights = 2.0 * (np.arange(len(SORTED)) < 15_000)
     som = ReSTMap((4, 4), random_state=0).fit(lazy(SORTED), sample_weight=wrap(weights))
-    assert som._cells["weights"].sum() == 30_000
+    assert som._unit_stats.weights.sum() == 30_000
     alone = ReSTMap((4, 4), random_state=0).fit(SORTED[:15_000])
     assert error(som, SORTED[:15_000]) < 1.02 * error(alone, SORTED[:15_000])
 

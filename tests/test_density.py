@@ -10,7 +10,6 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 
 from sksom import ReSTMap
-from sksom._core.density import build_mixture
 from sksom._core.unit_stats import UnitStats
 
 
@@ -18,7 +17,7 @@ from sksom._core.unit_stats import UnitStats
 def test_the_density_is_a_mixture_of_t_distributions(rng, n_features):
     X, new = np.split(rng.normal(size=(340, n_features)), [300])
     som = ReSTMap((4, 4)).fit(X)
-    mixture = build_mixture(UnitStats(**som._cells), som.prototypes_, som._prior_variance)
+    mixture = som._mixture
     weights = (np.bincount(som.labels_, minlength=16) + 1) / 316
     parts = naive.component_log_densities(new, mixture) + np.log(weights)
     nearest = naive.distances(new, mixture.means).argsort(axis=1)[:, : mixture.n_summed]

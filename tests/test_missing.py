@@ -69,7 +69,7 @@ def test_one_unit_finds_the_mean_of_what_is_observed():
 
 def test_the_density_is_marginalised_and_missing_values_get_their_expected_value():
     som, X = ReSTMap((2, 3)).fit(IRIS), hidden(IRIS[::10], 0.5)
-    mixture = som._answers.mixture(X.dtype)
+    mixture = som._mixture
     weights = mixture.log_peaks - np.diag(
         naive.component_log_densities(mixture.means, mixture)
     )

@@ -119,7 +119,7 @@ def test_photos_get_a_frozen_backbone_at_a_larger_size():
     published = timm.create_model("resnet18.tv_in1k", pretrained=True).state_dict()
     last = "layer4.1.conv2.weight"
     assert_array_equal(som._weights[f"backbone.model.{last}"], published[last])
-    assert (som.kind_, som._design["input_size"]) == ("photos", (128, 128))
+    assert (som.kind_, som._design.input_size) == ("photos", (128, 128))
 
 
 @pytest.mark.filterwarnings("ignore:The features have collapsed")  # barely trained

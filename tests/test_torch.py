@@ -191,7 +191,7 @@ def test_work_stays_on_the_device_and_comes_back_once(monkeypatch, rows, metric,
             lambda: batch.energy_sums(prototypes, objective._replace(beta=3)),
             lambda: batch.find_bmus(prototypes, 2),
             lambda: batch.energies(prototypes, objective),
-            lambda: batch.log_density(som._answers.mixture(X.dtype)),
+            lambda: batch.log_density(som._mixture),
             lambda: whole.assign(prototypes),
             whole.bounds,
         ]

@@ -1,4 +1,4 @@
-"""Which back end gets a table."""
+"""Choose the back end for a table."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -55,7 +55,19 @@ class Engine(NamedTuple):
                 yield NumbaRows(on_host(X), *common)
 
 
-def choose_device(backend: str, device: str, *, training: bool) -> str | None:
+class Placement(NamedTuple):
+    """The estimator's parameters that say where to compute."""
+
+    backend: str = "auto"
+    device: str = "cpu"
+    n_jobs: int | None = None
+
+    def engine(self, metric: Metric, dtype: np.dtype, *, training: bool) -> Engine:
+        device = _choose_device(self.backend, self.device, training=training)
+        return Engine(metric, dtype, device, self.n_jobs)
+
+
+def _choose_device(backend: str, device: str, *, training: bool) -> str | None:
     """Return the torch device to use, or None for Numba."""
     if backend == "numba" and device not in ("cpu", "auto"):
         raise ValueError(f"backend='numba' runs on the CPU, but device={device!r}.")

@@ -1,5 +1,7 @@
 """From the scores of held-out rows to a threshold, on clean and on dirty data alike."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 from scipy.stats.mstats import hdquantiles
 
@@ -23,27 +25,41 @@ def calibration_folds(n_rows: int, n_folds: int, seed: int) -> Array:
     return np.random.default_rng(seed).permutation(runs[-1] + 1)[runs] % n_folds
 
 
-def remoteness(squared: Array, reference: Array) -> Array:
-    """Return how unusually far from the centre rows lie; the median row has 0."""
-    # Rows close to the centre are all equally central.
-    softening = 0.1 * (np.median(reference) or reference.mean()) or 1.0
-    low, median, high = np.quantile(np.log(reference + softening), [0.1, 0.5, 0.9])
-    return (np.log(squared + softening) - median) / max(high - low, _LEAST_SPREAD)
+def is_extreme(squared: Array, reference: Array) -> Array:
+    """Tell which rows are so far from the centre that they should get no unit."""
+    softening, center, spread = _log_scale(reference)
+    return np.log(squared + softening) > center + _EXTREME * spread
 
 
-def is_extreme(remote: Array) -> Array:
-    """Tell which rows are so remote that a map should not spend units on them."""
-    return remote > _EXTREME
-
-
-def density_ceiling(remote: Array, reference_densities: Array) -> Array:
-    """Return the highest log-density that rows this remote are credited with.
+class DensityCeiling(NamedTuple):
+    """The highest log-density that rows far from the centre are credited with.
 
     Outliers that come in a group support each other, and have a fine density among
     themselves. They give themselves away by lying far from everything else.
     """
-    low, median, high = np.quantile(reference_densities, [0.1, 0.5, 0.9])
-    return median - max(high - low, 1.0) * (remote - _CEILING_MARGIN)
+
+    softening: float
+    start: float  # the log of the squared distance at which the ceiling is ``level``
+    level: float
+    slope: float
+
+    @classmethod
+    def from_reference(cls, log_densities: Array, squared: Array) -> Self:
+        softening, center, spread = _log_scale(squared)
+        low, level, high = np.quantile(log_densities, [0.1, 0.5, 0.9]).tolist()
+        start = center + _CEILING_MARGIN * spread
+        return cls(softening, start, level, max(high - low, 1.0) / spread)
+
+    def at(self, squared: Array) -> Array:
+        return self.level - self.slope * (np.log(squared + self.softening) - self.start)
+
+
+def _log_scale(squared: Array) -> tuple[float, float, float]:
+    """Return what to add to squared distances, and their logarithms' median and spread."""
+    # Rows close to the centre are all equally central.
+    softening = float(0.1 * (np.median(squared) or squared.mean()) or 1.0)
+    low, median, high = np.quantile(np.log(squared + softening), [0.1, 0.5, 0.9]).tolist()
+    return softening, median, max(high - low, _LEAST_SPREAD)
 
 
 def alarm_threshold(scores: Array, false_alarm_rate: float) -> float:

@@ -4,7 +4,8 @@ A unit's scale matrix is the covariance of its rows along their main directions,
 isotropic part: the scatter that is left over, and a prior shared by the whole map.
 """
 
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
@@ -29,13 +30,19 @@ class Mixture(NamedTuple):
     noise: Array
     log_peaks: Array  # the log of a unit's weight times its density at its mean
     degrees: float
+    # How many of the units nearest to a row make up its density.
+    n_summed: int
+    n_summed_incomplete: int  # the same for a row with missing values
 
-    @property
-    def n_summed(self) -> int:
-        """How many of the units nearest to a row make up its density."""
-        n_units, n_features = self.means.shape
-        # Many units overlap in few dimensions; in more, the farther ones add little.
-        return min(n_units, n_units if n_features <= 3 else 8 if n_features <= 64 else 3)
+    def astype(self, dtype: np.dtype) -> "Mixture":
+        return self._replace(
+            means=self.means.astype(dtype, copy=False),
+            directions=self.directions.astype(dtype, copy=False),
+        )
+
+    def log_falloff(self, squared: Any, n_columns: Any, module: ModuleType = np) -> Any:
+        """Return how far below its peak a unit is, at a squared Mahalanobis distance."""
+        return (self.degrees + n_columns) / 2 * module.log1p(squared / self.degrees)
 
     @property
     def explained(self) -> Array:
@@ -78,7 +85,7 @@ def prior_variance(stats: UnitStats, prototypes: Array, grid: Grid) -> float:
 
 
 def build_mixture(stats: UnitStats, prototypes: Array, prior: float) -> Mixture:
-    n_features = prototypes.shape[1]
+    n_units, n_features = prototypes.shape
     in_rows = _in_rows(stats)
     rows = in_rows * stats.weights
     trust = (rows / (rows + _MEAN_PRIOR_ROWS)).astype(prototypes.dtype)
@@ -103,7 +110,13 @@ def build_mixture(stats: UnitStats, prototypes: Array, prior: float) -> Mixture:
         - (n_features * np.log(degrees * np.pi) + log_determinants) / 2
     )
     directions = stats.directions.astype(prototypes.dtype, copy=False)
-    return Mixture(means, directions, variances, noise, log_peaks, degrees)
+    # Many units overlap in few dimensions; in more, the farther ones add little.
+    n_summed = min(n_units, n_units if n_features <= 3 else 8 if n_features <= 64 else 3)
+    # With fewer columns to go by, more units overlap.
+    incomplete = min(n_summed * (3 if n_features <= 16 else 1), n_units)
+    return Mixture(
+        means, directions, variances, noise, log_peaks, degrees, n_summed, incomplete
+    )
 
 
 def paired_squared_distances(points: Array, first: Array, second: Array) -> Array:

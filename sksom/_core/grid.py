@@ -47,11 +47,17 @@ class Grid:
             )
 
     @classmethod
-    def named(cls, shape: tuple[int, int], names: dict[str, str]) -> "Grid":
+    def named(cls, shape: tuple[int, int], topology: str, boundary: str = "zpc") -> "Grid":
         """Make a grid from the estimators' words for its topology and boundary."""
-        return cls(
-            *shape, names["topology"] == "hexagonal", names["boundary"] == "periodic"
-        )
+        return cls(*shape, topology == "hexagonal", boundary == "periodic")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, self.cols
+
+    @property
+    def topology(self) -> str:
+        return "hexagonal" if self.hexagonal else "rectangular"
 
     @property
     def n_units(self) -> int:

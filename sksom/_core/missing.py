@@ -15,14 +15,8 @@ class Completion(NamedTuple):
     log_density: Array  # of the observed values alone
     # What the row would score if its missing values were typical. Unlike the above, it
     # does not depend on how many values are observed, or on their units.
-    comparable: Array
+    rescaled: Array
     expected: Array  # each row's conditional mean
-
-
-def n_candidates(mixture: Mixture) -> int:
-    """Return how many units to sum. With fewer columns to go by, more units overlap."""
-    n_units, n_features = mixture.means.shape
-    return min(mixture.n_summed * (3 if n_features <= 16 else 1), n_units)
 
 
 def filled_from(prototype: Array, rows: Any, metric: Metric) -> Any:
@@ -48,12 +42,12 @@ def observed_length(prototypes: Array, rows: Array) -> Array:
 def complete(mixture: Mixture, rows: Array, candidates: Array) -> Completion:
     """Marginalise and condition each row's candidate units."""
     parts = [_condition(mixture, rows, units) for units in candidates.T]
-    marginal, comparable, expected = map(np.array, zip(*parts, strict=True))
+    marginal, rescaled, expected = map(np.array, zip(*parts, strict=True))
     log_density = logsumexp(marginal, axis=0)
     log_density[np.isnan(rows).all(axis=1)] = 0
     posterior = softmax(marginal, axis=0)
     # A complete row sums no more units than these.
-    summed = comparable[: mixture.n_summed]
+    summed = rescaled[: mixture.n_summed]
     return Completion(
         log_density, logsumexp(summed, axis=0), np.einsum("cn,cnk->nk", posterior, expected)
     )
@@ -85,7 +79,7 @@ def _condition(mixture: Mixture, rows: Array, units: Array) -> Completion:
     whole = squared * n_features / np.maximum(counts, 1)
     whole = np.minimum(whole, squared + missing * (degrees + squared) / (degrees + counts))
     return Completion(
-        log_peaks - (degrees + counts) / 2 * np.log1p(squared / degrees),
-        mixture.log_peaks[units] - (degrees + n_features) / 2 * np.log1p(whole / degrees),
+        log_peaks - mixture.log_falloff(squared, counts),
+        mixture.log_peaks[units] - mixture.log_falloff(whole, n_features),
         means + explained,
     )

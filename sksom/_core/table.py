@@ -1,4 +1,4 @@
-"""Rows that have passed the checks."""
+"""Validated rows."""
 
 from typing import Any, NamedTuple
 
@@ -12,6 +12,9 @@ class Table(NamedTuple):
     dtype: np.dtype  # the precision to work in
     # How many values each row lacks, or None if none lacks any.
     missing: Array | None = None
+    # Only for a table's learned features, which are all equally long: how far the rows
+    # lay from their centre before they were encoded.
+    squared_from_center: Array | None = None
 
     @property
     def has_missing(self) -> bool:
@@ -23,6 +26,11 @@ class Table(NamedTuple):
         if self.missing is None or self.missing.max() < self.values.shape[1]:
             return None
         return self.missing == self.values.shape[1]
+
+    @property
+    def has_values(self) -> Array:
+        """Which rows have any value. Training ignores the others."""
+        return np.ones(self.values.shape[0], bool) if self.empty is None else ~self.empty
 
     def training_weights(self, weights: Array | None) -> Array | None:
         """Return the weights, with 0 for the rows that have no value."""

@@ -30,6 +30,8 @@ class Form(NamedTuple):
     channels_last: bool
     offset: Array  # the darkest value of images, or the centre of each column
     scale: float
+    levels: int = _LEVELS
+    limit: float = _FARTHEST
 
     @property
     def is_image(self) -> bool:
@@ -65,8 +67,8 @@ class Samples:
     def scaled(self, raw: Array) -> Array:
         values = (raw - self.form.offset) / self.form.scale
         if self.form.is_image:
-            values = np.floor(values * _LEVELS + 0.501) / _LEVELS
-        return np.clip(values, -_FARTHEST, _FARTHEST)
+            values = np.floor(values * self.form.levels + 0.501) / self.form.levels
+        return np.clip(values, -self.form.limit, self.form.limit)
 
     def raw(self, indices: Array | slice) -> Array:
         values = self.X[indices]

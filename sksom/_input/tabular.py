@@ -129,12 +129,16 @@ def is_lazy(X: Any) -> bool:
     return hasattr(X, "__dask_graph__")
 
 
-def _refuse_other_storage(X: Any) -> None:
+def refuse_lazy(X: Any) -> None:
     if is_lazy(X):
         raise ValueError(
             "This needs rows in memory, and X is a Dask collection. Fit a ReSTMap on X, "
             "and use it here (in a FrozenEstimator) with a computed sample of X."
         )
+
+
+def _refuse_other_storage(X: Any) -> None:
+    refuse_lazy(X)
     if is_tensor(X) and "sparse" in str(X.layout):
         raise ValueError("X is a sparse tensor. Pass a SciPy sparse matrix instead.")
 

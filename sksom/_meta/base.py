@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from sksom._base import Estimator
 from sksom._callbacks import Watch
 from sksom._core.types import Array
-from sksom._meta.unwrap import find_map, seeded_clone
+from sksom._meta.unwrap import fitted_map, seeded_clone
 from sksom._restmap.estimator import ReSTMap
 from sksom._sklearn_compat import HasMethods
 
@@ -70,5 +70,4 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
 
     def _units(self, X: Any) -> Array:
         self._check_columns(X)
-        som, Xt = find_map(self.estimator_, X)
-        return np.asarray(som.predict(Xt))
+        return np.asarray(fitted_map(self.estimator_).predict(X))

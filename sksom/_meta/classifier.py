@@ -15,8 +15,8 @@ from sksom._core.grouping import spread_votes
 from sksom._core.types import Array
 from sksom._input.tabular import indexable_rows
 from sksom._meta.base import CONSTRAINTS, MapWrapper, sized_map
-from sksom._meta.unwrap import find_map
-from sksom._restmap.queries import has_values, unit_graph
+from sksom._meta.unwrap import fitted_map
+from sksom._restmap.unit_graph import unit_graph
 
 
 class SOMClassifier(ClassifierMixin, MapWrapper):
@@ -89,13 +89,12 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         with self._all_or_nothing(), watching(self, X, y, 1) as watch:
             self._fit_map(self._new_map(default, self._draw_seed()), table, watch)
             self.classes_, codes = np.unique(labels, return_inverse=True)
-            som, Xt = find_map(self.estimator_, table)
-            units = som.predict(Xt)
-            graph = unit_graph(som, Xt, units)
+            fitted = fitted_map(self.estimator_)
+            Xt = fitted.read(table)
+            units = fitted.predict(Xt)
+            graph = unit_graph(fitted, Xt, units)
             votes = np.zeros((len(graph.units), len(self.classes_)))
-            np.add.at(
-                votes, (graph.nodes[units[labeled]], codes), has_values(som, Xt)[labeled]
-            )
+            np.add.at(votes, (graph.nodes[units[labeled]], codes), Xt.has_values[labeled])
             if not votes.any():
                 raise ValueError("No row has both a label and a value.")
             self.unit_proba_ = spread_votes(graph, votes)[graph.nodes]

@@ -15,9 +15,9 @@ from sksom._core.grouping import UnitGraph, group_nodes
 from sksom._core.types import Array
 from sksom._input.tabular import indexable_rows
 from sksom._meta.base import CONSTRAINTS, MapWrapper, sized_map
-from sksom._meta.unwrap import find_map, seeded_clone
+from sksom._meta.unwrap import fitted_map, seeded_clone
 from sksom._restmap.params import AUTO
-from sksom._restmap.queries import cluster_units
+from sksom._restmap.unit_graph import cluster_units
 from sksom._sklearn_compat import HasMethods, Interval
 
 
@@ -91,10 +91,11 @@ class SOMClusterer(ClusterMixin, MapWrapper):
         default = sized_map(max(4 * table.shape[0] ** 0.5, 6 * (wanted or 0)))
         with self._all_or_nothing(), watching(self, X, y, 1) as watch:
             self._fit_map(self._new_map(default, seed), table, watch)
-            som, Xt = find_map(self.estimator_, table)
-            units = som.predict(Xt)
-            group = partial(self._group, som.prototypes_, wanted, seed)
-            self.unit_labels_ = cluster_units(som, Xt, units, wanted, group)
+            fitted = fitted_map(self.estimator_)
+            Xt = fitted.read(table)
+            units = fitted.predict(Xt)
+            group = partial(self._group, fitted.prototypes, wanted, seed)
+            self.unit_labels_ = cluster_units(fitted, Xt, units, wanted, group)
             self.n_clusters_ = int(self.unit_labels_.max()) + 1
             self.labels_ = self.unit_labels_[units]
         return self

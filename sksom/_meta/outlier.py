@@ -7,39 +7,35 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import csc_array
 from sklearn.base import BaseEstimator, OutlierMixin, clone
 from sklearn.utils.metaestimators import available_if
 
+from sksom._backends.devices import on_host
 from sksom._base import is_auto
 from sksom._callbacks import Watch, watching
 from sksom._core.calibration import (
+    DensityCeiling,
     alarm_threshold,
     calibration_folds,
-    density_ceiling,
     is_extreme,
-    remoteness,
 )
+from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._input.tabular import indexable_rows, like_frame
 from sksom._meta.base import CONSTRAINTS, MapWrapper, sized_map
+from sksom._meta.residuals import feature_shares, squared_from_center
 from sksom._meta.unwrap import (
     feature_names,
-    find_deep_map,
-    find_map,
+    fitted_map,
     is_frozen,
     learns_an_encoder,
+    preprocess,
     unwrap,
 )
+from sksom._migrations import upgrade_detector
 from sksom._restmap.estimator import ReSTMap
 from sksom._restmap.params import AUTO
-from sksom._restmap.queries import (
-    comparable_density,
-    comparable_energy,
-    feature_shares,
-    has_values,
-    squared_from_center,
-    with_every_column,
-)
 from sksom._sklearn_compat import Interval, StrOptions, safe_indexing
 
 # Each fold's map lacks only a tenth of the rows, so it scores like the final one.
@@ -102,6 +98,8 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
 
     __module__ = "sksom"
     _held_out: Array  # the measures of the rows that set the threshold
+    _records: ClassVar = {"_ceiling": DensityCeiling}
+    _upgrade = staticmethod(upgrade_detector)
     _parameter_constraints: ClassVar = {
         **CONSTRAINTS,
         "contamination": [AUTO, Interval(Real, 0, 0.5, closed="right")],
@@ -150,7 +148,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
             window = max(len(self._held_out), self._rows_seen // 2)
             window = min(window, self._calibration_rows)
             self._held_out = np.vstack([self._held_out, fresh])[-max(window, len(fresh)) :]
-            inliers = ~is_extreme(remoteness(fresh[:, 1], self._held_out[:, 1]))
+            inliers = ~is_extreme(fresh[:, 1], self._held_out[:, 1])
             if inliers.any():
                 # A copy learns, so that an interruption leaves the map as it was too.
                 self.estimator_ = copy.copy(self.estimator_).partial_fit(
@@ -191,9 +189,10 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
             Only with `return_units`.
         """
         self._check_columns(X)
-        shares, units = feature_shares(*find_map(self.estimator_, X))
+        fitted = fitted_map(self.estimator_)
+        shares, units = feature_shares(fitted, fitted.read(X))
         if hasattr(X, "columns"):
-            preprocessed = bool(unwrap(self.estimator_)[0])
+            preprocessed = unwrap(self.estimator_)[0] or fitted.encoder_input
             names = feature_names(self.estimator_) if preprocessed else list(X.columns)
             shares = like_frame(shares, X, names)
         return (shares, units) if return_units else shares
@@ -218,9 +217,10 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         elif is_frozen(template) or learns_an_encoder(template) or self._rows_seen < 3:
             self._held_out = self._measure(self.estimator_, X)
         else:
-            som, Xt = find_map(self.estimator_, X)
-            squared = squared_from_center(som, Xt)
-            inliers = with_every_column(som, Xt, ~is_extreme(remoteness(squared, squared)))
+            fitted = fitted_map(self.estimator_)
+            table = fitted.read(X)
+            squared = squared_from_center(fitted, table)
+            inliers = _with_every_column(table, ~is_extreme(squared, squared))
             if not inliers.all():
                 self.estimator_ = _learned(template, method, _pick(X, inliers))
             self._held_out = self._cross_measure(X, inliers, method, seed)
@@ -229,15 +229,16 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
 
     def _cross_measure(self, X: Any, inliers: Array, method: str, seed: int) -> Array:
         """Measure rows with maps that have not seen them. Preprocessing stays as fitted."""
-        som, Xt = find_map(self.estimator_, X)
+        som, Xt = unwrap(self.estimator_)[1], preprocess(self.estimator_, X)
+        table = fitted_map(som).read(Xt)
         folds = calibration_folds(len(inliers), _FOLDS, seed)
         n_folds = math.ceil(_FOLDS * min(self._calibration_rows / len(inliers), 1))
         measures = []
         for fold in np.unique(folds)[:n_folds]:
-            training = with_every_column(som, Xt, inliers & (folds != fold))
+            training = _with_every_column(table, inliers & (folds != fold))
             other = _learned(som, method, _pick(Xt, training))
             held_out = _pick(Xt, folds == fold)
-            measures.append(self._measure(other, held_out)[has_values(other, held_out)])
+            measures.append(self._measure(other, held_out)[table.has_values[folds == fold]])
         measured = np.vstack(measures)
         return measured if len(measured) else self._measure(som, Xt)
 
@@ -247,29 +248,39 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         return math.ceil(_CALIBRATION_ALARMS / float(rate))
 
     def _measure(self, estimator: BaseEstimator, X: Any) -> Array:
-        """Return two columns: the map's own score, and the squared gap to its centre."""
-        som, Xt = find_map(estimator, X)
-        score = comparable_energy if self._criterion == "energy" else comparable_density
-        deep, given = find_deep_map(estimator, X)
-        if deep is not None and deep.kind_ == "table":  # its features are all equally long
-            squared = deep._samples(given).squared_from_center()
+        """Return two columns: the map's score, and the squared distance to its centre."""
+        fitted = fitted_map(estimator)
+        table = fitted.read(X)
+        if self._criterion == "energy":  # few columns make a distance erratic
+            scores = fitted.energy(fitted.imputed(table))
         else:
-            squared = squared_from_center(som, Xt)
-        return np.column_stack([score(som, Xt), squared])
+            scores = fitted.log_density(table, missing="rescale")
+        return np.column_stack([scores, squared_from_center(fitted, table)])
 
     def _scores(self, measures: Array) -> Array:
         scores, squared = measures.T
         if self._criterion == "energy":
             return scores.copy()
-        remote = remoteness(squared, self._held_out[:, 1])
-        return np.minimum(scores, density_ceiling(remote, self._held_out[:, 0]))
+        return np.minimum(scores, self._ceiling.at(squared))
 
     def _set_offset(self, measures: Array) -> None:
+        self._ceiling: DensityCeiling = DensityCeiling.from_reference(*self._held_out.T)
         scores = self._scores(measures)
         if is_auto(self.contamination):
             self.offset_ = alarm_threshold(scores, self.false_alarm_rate)
         else:
             self.offset_ = float(np.quantile(scores, float(self.contamination)))
+
+
+def _with_every_column(table: Table, chosen: Array) -> Array:
+    """Return a choice of rows, widened until each column has a value among them."""
+    if not table.has_missing:
+        return chosen
+    values, widened = on_host(table.values), chosen.copy()
+    missing = csc_array(values != values)
+    for column in np.flatnonzero(chosen.astype(np.intp) @ missing == chosen.sum()):
+        widened[missing[:, [column]].toarray().argmin()] = True
+    return widened
 
 
 def _learned(template: BaseEstimator, method: str, X: Any) -> BaseEstimator:

@@ -1,5 +1,6 @@
-"""Finding the map inside Pipelines, searches and wrappers."""
+"""Find the map inside Pipelines, searches and wrappers."""
 
+from dataclasses import replace
 from typing import Any
 
 from sklearn.base import BaseEstimator, clone
@@ -8,11 +9,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from sksom._base import Estimator
-from sksom._restmap.estimator import ReSTMap
-from sksom._socom.estimator import SOCOMClusterer
+from sksom._restmap.fitted_map import DeepMapEstimator, FittedMap, MapEstimator
 
 
-def unwrap(estimator: BaseEstimator) -> tuple[list[Pipeline], ReSTMap]:
+def unwrap(estimator: BaseEstimator) -> tuple[list[Pipeline], MapEstimator]:
     """Return the preprocessing before the fitted map inside an estimator, and that map."""
     if isinstance(estimator, FrozenEstimator):
         return unwrap(estimator.estimator)
@@ -24,10 +24,8 @@ def unwrap(estimator: BaseEstimator) -> tuple[list[Pipeline], ReSTMap]:
         return [Pipeline(active), *later] if active else later, som
     if isinstance(estimator, Estimator) or hasattr(estimator, "refit"):
         check_is_fitted(estimator)
-    if isinstance(estimator, ReSTMap):
+    if isinstance(estimator, MapEstimator):
         return [], estimator
-    if isinstance(estimator, SOCOMClusterer):
-        return [Pipeline([("encoder", estimator._encoder_step)])], estimator._map
     if isinstance(estimator, Estimator):
         return unwrap(estimator.estimator_)
     if hasattr(estimator, "best_estimator_"):
@@ -38,42 +36,37 @@ def unwrap(estimator: BaseEstimator) -> tuple[list[Pipeline], ReSTMap]:
     )
 
 
-def find_map(estimator: BaseEstimator, X: Any = None) -> tuple[ReSTMap, Any]:
-    """Return the fitted map inside an estimator, and X as that map receives it."""
+def preprocess(estimator: BaseEstimator, X: Any) -> Any:
+    """Return X as the map inside an estimator receives it."""
+    for steps in unwrap(estimator)[0]:
+        X = steps.transform(X)
+    return X
+
+
+def fitted_map(estimator: BaseEstimator) -> FittedMap:
+    """Return the map inside an estimator, with the preprocessing as part of its input."""
     preprocessing, som = unwrap(estimator)
-    for steps in preprocessing if X is not None else []:
-        X = steps.transform(X)
-    return som, X
-
-
-def find_deep_map(
-    estimator: BaseEstimator, X: Any = None
-) -> tuple[SOCOMClusterer | None, Any]:
-    """Return the fitted deep map in an estimator, if any, and X as that receives it."""
-    preprocessing, _ = unwrap(estimator)
-    last = preprocessing[-1][-1] if preprocessing else None
-    if not isinstance(last, SOCOMClusterer) or len(preprocessing[-1]) > 1:
-        return None, X
-    for steps in preprocessing[:-1] if X is not None else []:
-        X = steps.transform(X)
-    return last, X
+    fitted = som.__sksom_map__()
+    if not preprocessing:
+        return fitted
+    return replace(fitted, check=lambda X: fitted.check(preprocess(estimator, X)))
 
 
 def learns_an_encoder(estimator: BaseEstimator) -> bool:
     """Tell whether fitting the estimator trains a deep map, in any place."""
     parts = [estimator, *estimator.get_params().values()]
-    return not is_frozen(estimator) and any(isinstance(p, SOCOMClusterer) for p in parts)
+    return not is_frozen(estimator) and any(isinstance(p, DeepMapEstimator) for p in parts)
 
 
 def feature_names(estimator: BaseEstimator) -> list[str]:
-    """Return the names of the columns that the map receives."""
-    preprocessing, som = unwrap(estimator)
-    names = getattr(som, "feature_names_in_", None)
-    steps = [step for pipeline in preprocessing for _, step in pipeline.steps]
+    """Return the names of the prototypes' columns."""
+    fitted = fitted_map(estimator)
+    names = fitted.feature_names
+    steps = [step for pipeline in unwrap(estimator)[0] for _, step in pipeline.steps]
     if names is None and all(hasattr(step, "get_feature_names_out") for step in steps):
         for step in steps:
             names = step.get_feature_names_out(names)
-    return [f"x{at}" for at in range(som.n_features_in_)] if names is None else list(names)
+    return [f"x{at}" for at in range(fitted.n_features)] if names is None else list(names)
 
 
 def outermost(estimator: BaseEstimator) -> BaseEstimator:

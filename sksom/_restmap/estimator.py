@@ -1,8 +1,6 @@
 """The ReSTMap estimator."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,23 +10,27 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sksom._backends.engine import Engine, choose_device
-from sksom._base import Estimator
+from sksom._backends.engine import Placement
 from sksom._callbacks import watching
+from sksom._core.activities import Moments
+from sksom._core.density import Mixture
 from sksom._core.grid import Grid
 from sksom._core.metric import METRICS
 from sksom._core.table import Table
 from sksom._core.types import Array
+from sksom._core.unit_stats import UnitStats
 from sksom._input.checks import check_weights, working_dtype
-from sksom._input.dask import check_lazy, map_rows
+from sksom._input.dask import check_lazy
 from sksom._input.tabular import check_table, is_lazy, like_frame
-from sksom._restmap.fit import Fit, TrainingData, data_in_dask, data_in_memory
-from sksom._restmap.fitted_map import Answers
+from sksom._migrations import upgrade_restmap
+from sksom._restmap.fit import Checkpoint, Fit
+from sksom._restmap.fitted_map import FittedMap, MapEstimator
 from sksom._restmap.params import CONSTRAINTS
+from sksom._restmap.training_data import TrainingData, data_in_dask, data_in_memory
 from sksom._sklearn_compat import check_feature_names_in
 
 
-class ReSTMap(TransformerMixin, Estimator):
+class ReSTMap(TransformerMixin, MapEstimator):
     """An energy-based self-organizing map with log-normal activities.
 
     The defaults need no tuning, but features are not rescaled: put a scaler first when
@@ -164,8 +166,13 @@ default="distances"
     __module__ = "sksom"
     _parameter_constraints = CONSTRAINTS
     __metadata_request__score: ClassVar = {"sample_weight": False}
-    prototypes_: Array
-    grid_shape_: tuple[int, int]
+    _records: ClassVar = {
+        "_grid": Grid,
+        "_mixture": Mixture,
+        "_unit_stats": UnitStats,
+        "_moments": Moments,
+    }
+    _upgrade = staticmethod(upgrade_restmap)
 
     def __init__(
         self,
@@ -283,19 +290,19 @@ default="distances"
         return self.predict(X) if is_lazy(X) else self.labels_
 
     def predict(self, X: ArrayLike) -> Array:
-        """Return each row's unit, as an array of shape (n_samples,).
+        """Return each row's best-matching unit (BMU), as an array of shape (n_samples,).
 
         A row without any value gets the most probable unit, with a warning.
         """
-        return self._ask(Answers.predict, X)
+        return self.__sksom_map__().predict(X)
 
     def transform(self, X: ArrayLike) -> Array:
         """Return what `output` selects, of shape (n_samples, n_units or 2)."""
-        return self._ask(Answers.transform, X)
+        return self.__sksom_map__().transform(X, self._checked("output"))
 
     def energy(self, X: ArrayLike) -> Array:
         """Return each row's highest smoothed log-activity; higher is more familiar."""
-        return self._ask(Answers.energy, X)
+        return self.__sksom_map__().energy(X)
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return each row's log-density, with the map read as a mixture.
@@ -304,7 +311,7 @@ default="distances"
         cosine metric it is the density of the rows scaled to length 1. For a row with
         missing values it is the marginal density of the observed values.
         """
-        return self._ask(Answers.score_samples, X)
+        return self.__sksom_map__().log_density(X)
 
     def score(
         self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
@@ -321,7 +328,7 @@ default="distances"
 
         Observed values stay as they are. Frames stay frames, and sparse matrices sparse.
         """
-        filled = self._ask(Answers.impute, X)
+        filled = self.__sksom_map__().impute(X)
         if sparse.issparse(X):
             return type(X)(filled)
         return filled if is_lazy(X) else like_frame(filled, X, getattr(X, "columns", ()))
@@ -343,70 +350,100 @@ default="distances"
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def _upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return state | {"backend": "auto", "device": "cpu"} if version < 2 else state
+    def __sksom_map__(self) -> FittedMap:
+        check_is_fitted(self)
+        return FittedMap(
+            grid=self._grid,
+            metric=METRICS[self._metric],
+            prototypes=self.prototypes_,
+            selectivities=self.selectivities_,
+            activity_offsets=self.activity_offsets_,
+            activity_median=self.activity_median,
+            activity_spread=self.activity_spread,
+            final_radius=self._final_radius,
+            mixture=self._mixture,
+            hits=self._unit_stats.weights,
+            bounds=self._bounds,
+            history=self.history_,
+            n_iter=self.n_iter_,
+            assign=self._checked("assign"),
+            placement=self._placement,
+            check=self._check,
+            feature_names=getattr(self, "feature_names_in_", None),
+        )
 
     def _learn(self, X: Any, y: object, sample_weight: Any, stream: bool) -> Self:
         self._validate_params()
-        resume, lazy = (
-            self.__sklearn_is_fitted__() and (stream or self.warm_start),
-            is_lazy(X),
-        )
-        if stream and lazy:
+        if stream and is_lazy(X):
             raise ValueError("partial_fit takes rows in memory. Give a Dask array to fit.")
+        resume = self.__sklearn_is_fitted__() and (stream or self.warm_start)
+        earlier = self._checkpoint() if resume else None
         with self._all_or_nothing():
-            table = (check_lazy if lazy else check_table)(self, X, reset=not resume)
-            if stream and resume and table.empty is not None and table.empty.all():
-                self.labels_ = self._answers.units(table)
+            table = self._check(X, reset=not resume)
+            if stream and earlier and not table.has_values.any():
+                self.labels_ = earlier.fitted.labels(table)
                 return self
-            with self._open(table, sample_weight, resume, stream) as data:
-                fit = Fit(dict(vars(self)), data, resume=resume, stream=stream)
+            names = getattr(self, "feature_names_in_", None)
+            with self._open(table, sample_weight, earlier, stream) as data:
+                fit = Fit(self, data, earlier, stream=stream, feature_names=names)
                 n_steps = None if fit.follows_stream else fit.config.max_iter
                 with watching(self, X, y, n_steps) as watch:
-                    fit.take(watch.steps(fit.steps(), fit.result))
-                    self.__dict__.update(fit.result())
-                    if lazy:
+                    fit.take(watch.steps(fit.steps(), lambda: self._attributes_so_far(fit)))
+                    self._set_fitted(*fit.result())
+                    if is_lazy(X):
                         del self.labels_
                     elif self.assign == "energy" or table.empty is not None:
-                        self.labels_ = self._answers.units(table)
+                        self.labels_ = self.__sksom_map__().labels(table)
         return self
 
+    def _check(self, X: Any, reset: bool = False) -> Any:
+        return (check_lazy if is_lazy(X) else check_table)(self, X, reset=reset)
+
     def _open(
-        self, table: Any, sample_weight: Any, resume: bool, stream: bool
+        self, table: Any, sample_weight: Any, earlier: Checkpoint | None, stream: bool
     ) -> AbstractContextManager[TrainingData]:
         dtype = table.dtype if isinstance(table, Table) else working_dtype(table)
-        if resume:
-            dtype = np.promote_types(dtype, self.prototypes_.dtype)
-        device = choose_device(self.backend, self.device, training=True)
-        engine = Engine(METRICS[self.metric], dtype, device, self.n_jobs)
-        rng = np.random.default_rng(
-            [self._draw_seed(), self._rows_seen if resume and stream else 0]
-        )
+        if earlier:
+            dtype = np.promote_types(dtype, earlier.fitted.prototypes.dtype)
+        engine = self._placement.engine(METRICS[self.metric], dtype, training=True)
+        position = earlier.n_rows_seen if earlier and stream else 0
+        rng = np.random.default_rng([self._draw_seed(), position])
         if isinstance(table, Table):
             weights = check_weights(sample_weight, table.values.shape[0])
             return data_in_memory(table, weights, engine, rng)
         return data_in_dask(table, sample_weight, engine, rng, self.grid_shape)
 
-    def _ask(self, question: Callable[[Answers, Table], Any], X: Any) -> Any:
-        """Put a question about the rows of X. For a Dask array, the answer is one too."""
-        answer = partial(question, self._answers)
-        if not is_lazy(X):
-            return answer(self._table(X))
-        rows = check_lazy(self, X, reset=False)
-        example = self.prototypes_[:1].astype(working_dtype(rows))
-        return map_rows(answer, rows, answer(Table(example, example.dtype)))
-
-    def _table(self, X: ArrayLike) -> Table:
-        check_is_fitted(self)
-        return check_table(self, X, reset=False)
-
     @property
-    def _answers(self) -> Answers:
-        check_is_fitted(self)
-        for name in ("assign", "output", "backend"):
-            self._checked(name)
-        return Answers(self.__dict__)
+    def _placement(self) -> Placement:
+        return Placement(self._checked("backend"), self.device, self.n_jobs)
 
-    @property
-    def _grid(self) -> Grid:
-        return Grid.named(self.grid_shape_, self._geometry)
+    def _checkpoint(self) -> Checkpoint:
+        return Checkpoint(
+            self.__sksom_map__(),
+            self._unit_stats,
+            self._moments,
+            self._solver_memory,
+            self._n_rows_seen,
+        )
+
+    def _set_fitted(self, checkpoint: Checkpoint, labels: Array) -> None:
+        fitted = checkpoint.fitted
+        self.prototypes_ = fitted.prototypes
+        self.grid_shape_ = fitted.grid.shape
+        self.unit_coordinates_ = fitted.grid.coordinates()
+        self.labels_ = labels
+        self.selectivities_ = fitted.selectivities
+        self.activity_offsets_ = fitted.activity_offsets
+        self.history_ = fitted.history
+        self.n_iter_ = fitted.n_iter
+        self._grid, self._metric = fitted.grid, fitted.metric.name
+        self._final_radius, self._bounds = fitted.final_radius, fitted.bounds
+        self._mixture, self._unit_stats = fitted.mixture, checkpoint.unit_stats
+        self._moments, self._solver_memory = checkpoint.moments, checkpoint.solver_memory
+        self._n_rows_seen = checkpoint.n_rows_seen
+
+    @classmethod
+    def _attributes_so_far(cls, fit: Fit) -> dict[str, Any]:
+        blank = cls.__new__(cls)
+        blank._set_fitted(*fit.result())
+        return blank.__dict__

@@ -1,88 +1,158 @@
-"""What a fitted map says about checked rows."""
+"""A fitted map of either kind, as the estimators, metrics and plots use it."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial, wraps
+from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec
 
 import numpy as np
-from scipy import sparse
 
-from sksom._backends import Rows
+from sksom._backends import BMUs, Rows
 from sksom._backends.devices import on_host
-from sksom._backends.engine import Engine, choose_device
-from sksom._backends.stored_rows import SCRATCH_SIZE
-from sksom._core.density import Mixture, build_mixture
+from sksom._backends.engine import Placement
+from sksom._base import Estimator
+from sksom._core.density import Mixture, paired_squared_distances
 from sksom._core.energy import Objective
 from sksom._core.grid import Grid
-from sksom._core.metric import METRICS
-from sksom._core.missing import Completion, complete, n_candidates, observed_length
+from sksom._core.metric import Metric
 from sksom._core.table import Table
 from sksom._core.types import Array
-from sksom._core.unit_stats import UnitStats
+from sksom._input.checks import working_dtype
+from sksom._input.dask import check_chunk, map_rows
+from sksom._input.tabular import refuse_lazy
+from sksom._restmap.imputation import completions, fill_missing
 
-_NEEDED = """assign output backend device n_jobs prototypes_ grid_shape_ unit_coordinates_
-selectivities_ activity_offsets_ history_ _geometry _bounds _cells _prior_variance"""
+Options = ParamSpec("Options")
 
 
-class Answers:
-    """Made from a fitted ReSTMap's attributes, which later fits then leave untouched."""
+def _row_wise(
+    method: Callable[Concatenate["FittedMap", Table, Options], Array],
+) -> Callable[Concatenate["FittedMap", Any, Options], Array]:
+    """Let a method on tables take any input. For a Dask array it returns one too."""
 
-    def __init__(self, known: dict[str, Any]) -> None:
-        self._known = {name: known[name] for name in _NEEDED.split()}
-        self.metric = METRICS[known["_geometry"]["metric"]]
+    @wraps(method)
+    def read_first(
+        self: "FittedMap", X: Any, /, *args: Options.args, **kwargs: Options.kwargs
+    ) -> Array:
+        rows = X if isinstance(X, Table) else self.check(X)
+        if isinstance(rows, Table):
+            return method(self, rows, *args, **kwargs)
+        # Workers get the map without the estimator that checks the columns.
+        shipped = replace(self, check=check_chunk)
+        task = partial(_call, shipped, method.__name__, args, kwargs)
+        example = self.prototypes[:1].astype(working_dtype(rows))
+        return map_rows(task, rows, task(Table(example, example.dtype)))
 
-    def open(self, table: Table) -> AbstractContextManager[Rows]:
-        known = self._known
-        device = choose_device(known["backend"], known["device"], training=False)
-        dtype = np.promote_types(table.dtype, known["prototypes_"].dtype)
-        stand_in = (
-            None if table.empty is None else self.prototypes(dtype)[self.likeliest_unit]
-        )
-        return Engine(self.metric, dtype, device, known["n_jobs"]).open(
-            table, None, stand_in
-        )
+    return read_first
+
+
+def _call(fitted: "FittedMap", name: str, args: tuple, kwargs: dict, table: Table) -> Array:
+    return getattr(fitted, name)(table, *args, **kwargs)
+
+
+class EncoderInput(NamedTuple):
+    """What a deep map's encoder takes."""
+
+    image_shape: tuple[int, ...] | None  # None for the rows of a table
+    channels: str  # "first" or "last"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FittedMap:
+    """Later fits of the estimator leave it as it is.
+
+    X is what the estimator takes, or the `Table` that `read` made of that.
+    """
+
+    grid: Grid
+    metric: Metric
+    prototypes: Array
+    selectivities: Array
+    activity_offsets: Array
+    activity_median: float
+    activity_spread: float
+    final_radius: float
+    mixture: Mixture
+    hits: Array  # the weight of each unit's training rows
+    bounds: Array  # the least and greatest value met in each column
+    history: Mapping[str, Array]
+    n_iter: int
+    assign: str = "nearest"
+    placement: Placement = Placement()  # noqa: RUF009  (it is immutable)
+    # Validates X, and encodes it for a deep map. It gives a Table or a Dask array.
+    check: Callable[[Any], Any] = check_chunk
+    feature_names: Array | None = None  # of the prototypes' columns
+    encoder_input: EncoderInput | None = None  # None unless this is a deep map
 
     @property
-    def likeliest_unit(self) -> int:
-        return int(self._known["_cells"]["weights"].argmax())
+    def n_features(self) -> int:
+        return self.prototypes.shape[1]
 
-    def prototypes(self, dtype: np.dtype) -> Array:
-        prototypes = self._known["prototypes_"].astype(dtype, copy=False)
-        return self.metric.prepare_prototypes(prototypes)
+    def read(self, X: Any) -> Table:
+        """Return rows in memory as the map sees them, for several calls to share."""
+        table = X if isinstance(X, Table) else self.check(X)
+        refuse_lazy(table)
+        return table
 
-    def mixture(self, dtype: np.dtype) -> Mixture:
-        stats = UnitStats(**self._known["_cells"])
-        return build_mixture(stats, self.prototypes(dtype), self._known["_prior_variance"])
+    def open(self, table: Table) -> AbstractContextManager[Rows]:
+        """Hand rows to a back end."""
+        dtype = np.promote_types(table.dtype, self.prototypes.dtype)
+        stand_in = None if table.empty is None else self.codebook(dtype)[self.hits.argmax()]
+        engine = self.placement.engine(self.metric, dtype, training=False)
+        return engine.open(table, None, stand_in)
 
+    def codebook(self, dtype: np.dtype) -> Array:
+        """Return the prototypes as a back end of this precision needs them."""
+        return self.metric.prepare_prototypes(self.prototypes.astype(dtype, copy=False))
+
+    def prototype_distances(self, first: Array, second: Array) -> Array:
+        """Return the metric's distances between pairs of units."""
+        squared = paired_squared_distances(
+            self.codebook(self.prototypes.dtype), first, second
+        )
+        return self.metric.from_squared(squared)
+
+    def find_bmus(self, X: Any, count: int = 1, among: Any = slice(None)) -> BMUs:
+        """Return each row's nearest units, as positions ``among`` the units.
+
+        The distances of a row without any value are NaN.
+        """
+        units, distances = np.hsplit(np.asarray(self._packed_bmus(X, count, among)), 2)
+        return BMUs(units.astype(np.intp), distances)
+
+    @_row_wise
     def predict(self, table: Table) -> Array:
+        """Return `labels`, with a warning of rows without any value."""
         if (empty := table.empty) is not None:
             warnings.warn(
                 f"{empty.sum()} row(s) of X have no value at all, and get the most "
                 "probable unit.",
                 stacklevel=4,
             )
-        return self.units(table)
+        return self.labels(table)
 
-    def units(self, table: Table) -> Array:
-        if self._known["assign"] == "energy":
-            units = self._energies(table)[0]
+    def labels(self, table: Table) -> Array:
+        """Return each row's BMU, by the rule that `assign` names."""
+        if self.assign == "energy":
+            units = self._energy_bmus(table)[0]
         else:
             with self.open(table) as rows:
-                units = rows.find_bmus(self.prototypes(rows.dtype), 1)[0][:, 0]
+                units = rows.find_bmus(self.codebook(rows.dtype), 1).units[:, 0]
         if (empty := table.empty) is not None:
-            units[empty] = self.likeliest_unit
+            units[empty] = self.hits.argmax()
         return units
 
-    def transform(self, table: Table) -> Array:
-        known, output = self._known, self._known["output"]
+    @_row_wise
+    def transform(self, table: Table, output: str) -> Array:
         if output == "coordinates":
-            return known["unit_coordinates_"][self.predict(table)].astype(table.dtype)
+            return self.grid.coordinates()[self.predict(table)].astype(table.dtype)
         with self.open(table) as rows:
-            result = rows.distances(self.prototypes(rows.dtype))
+            result = rows.distances(self.codebook(rows.dtype))
         if output != "distances":
-            result *= -known["selectivities_"]
-            result += known["activity_offsets_"]
+            result *= -self.selectivities
+            result += self.activity_offsets
         result = result.astype(table.dtype, copy=False)
         if output == "activities":
             # A far outlier with a unit of its own can exceed the type's range.
@@ -90,65 +160,68 @@ class Answers:
             np.exp(result, out=result)
         return result
 
+    @_row_wise
     def energy(self, table: Table) -> Array:
-        return self._energies(table)[1]
+        return self._energy_bmus(table)[1]
 
-    def score_samples(self, table: Table, kind: str = "log_density") -> Array:
-        """``kind`` names the field of `Completion` that rows with gaps get."""
+    @_row_wise
+    def log_density(
+        self, table: Table, missing: Literal["marginalize", "rescale"] = "marginalize"
+    ) -> Array:
+        """With "rescale", rows with missing values score on the scale of complete ones."""
         with self.open(table) as rows:
-            mixture = self.mixture(rows.dtype)
+            mixture = self.mixture.astype(rows.dtype)
             if table.missing is None:
                 return rows.log_density(mixture)
             scores, whole = np.empty(rows.n_rows), np.flatnonzero(table.missing == 0)
             if len(whole):
-                scores[whole] = rows.take(whole, np.ones(len(whole))).log_density(mixture)
-            for at, completion, _ in self._completions(rows, table.missing, mixture):
-                scores[at] = getattr(completion, kind)
+                scores[whole] = rows.take(whole).log_density(mixture)
+            for at, found, _ in completions(rows, table.missing, mixture, self.metric):
+                scores[at] = found.rescaled if missing == "rescale" else found.log_density
         return scores
 
+    @_row_wise
     def impute(self, table: Table) -> Any:
+        """Return a dense or CSR copy, with conditional means for the missing values."""
         filled = on_host(table.values).astype(table.dtype)
         if table.missing is None:
             return filled
         with self.open(table) as rows:
-            mixture = self.mixture(rows.dtype)
-            for at, completion, scale in self._completions(rows, table.missing, mixture):
-                expected = np.clip(completion.expected, *self._known["_bounds"])
-                _fill(filled, at, expected, scale if self.metric.spherical else None)
+            mixture = self.mixture.astype(rows.dtype)
+            for at, found, lengths in completions(
+                rows, table.missing, mixture, self.metric
+            ):
+                expected = np.clip(found.expected, *self.bounds)
+                fill_missing(filled, at, expected, lengths)
         return filled
 
-    def _energies(self, table: Table) -> tuple[Array, Array]:
-        known = self._known
-        grid = Grid.named(known["grid_shape_"], known["_geometry"])
-        neighborhood = grid.neighborhood(known["history_"]["radius"][-1])
-        objective = Objective(
-            neighborhood, known["selectivities_"], known["activity_offsets_"]
-        )
+    def imputed(self, table: Table) -> Table:
+        """Return a table without missing values."""
+        return Table(self.impute(table), table.dtype) if table.has_missing else table
+
+    @_row_wise
+    def _packed_bmus(self, table: Table, count: int, among: Any) -> Array:
+        """Return units and then distances in one array, as a Dask chunk must be."""
         with self.open(table) as rows:
-            return rows.energies(self.prototypes(rows.dtype), objective)
+            found = np.hstack(rows.find_bmus(self.codebook(rows.dtype)[among], count))
+        if (empty := table.empty) is not None:
+            found[empty, count:] = np.nan
+        return found
 
-    def _completions(
-        self, rows: Rows, missing: Array, mixture: Mixture
-    ) -> Iterator[tuple[Array, Completion, Array]]:
-        """Yield rows with gaps in parts: their positions, completions, observed lengths."""
-        incomplete, count = np.flatnonzero(missing), n_candidates(mixture)
-        row_size = max(mixture.directions[0].size, count * mixture.means.shape[1])
-        size = max(SCRATCH_SIZE // 4 // row_size, 1)
-        for at in np.split(incomplete, range(size, len(incomplete), size)):
-            part = rows.take(at, np.ones(len(at)))
-            candidates, values = part.find_bmus(mixture.means, count)[0], part.to_numpy()
-            # A direction's observed part is about as long as that of its nearest unit.
-            lengths = observed_length(mixture.means[candidates[:, 0]], values)
-            if self.metric.spherical:
-                values = values * lengths
-            yield at, complete(mixture, values, candidates), lengths
+    def _energy_bmus(self, table: Table) -> tuple[Array, Array]:
+        neighborhood = self.grid.neighborhood(self.final_radius)
+        objective = Objective(neighborhood, self.selectivities, self.activity_offsets)
+        with self.open(table) as rows:
+            return rows.energies(self.codebook(rows.dtype), objective)
 
 
-def _fill(target: Any, at: Array, expected: Array, lengths: Array | None) -> None:
-    """Write into the gaps of some rows. With ``lengths``, ``expected`` holds directions."""
-    rows = target[at].toarray() if sparse.issparse(target) else target[at]
-    if lengths is not None:
-        own = np.sqrt(np.nansum(rows**2, axis=1, keepdims=True))
-        expected = expected * np.divide(own, lengths, np.ones_like(own), where=lengths > 0)
-    row, column = np.nonzero(np.isnan(rows))
-    target[at[row], column] = expected[row, column]
+class MapEstimator(Estimator):
+    """An estimator that is a map."""
+
+    def __sksom_map__(self) -> FittedMap:
+        """Return the fitted map, or raise a `NotFittedError`."""
+        raise NotImplementedError
+
+
+class DeepMapEstimator(MapEstimator):
+    """A map over features that it learns. They fit the training rows more closely."""

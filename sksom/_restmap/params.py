@@ -1,11 +1,12 @@
 """ReSTMap's parameters: the values each may take, and what "auto" stands for."""
 
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sksom._base import is_auto
+from sksom._base import unless_auto
 from sksom._core.grid import Grid
 from sksom._core.metric import METRICS
 from sksom._core.schedule import Schedule
@@ -13,8 +14,6 @@ from sksom._core.solvers import SOLVERS
 from sksom._core.train_config import TrainConfig
 from sksom._input.checks import check_phases
 from sksom._sklearn_compat import Interval, StrOptions
-
-Value = TypeVar("Value")
 
 AUTO = StrOptions({"auto"})
 COUNT = Interval(Integral, 1, None, closed="left")
@@ -59,53 +58,77 @@ CONSTRAINTS: dict[str, list[Any]] = {
 _STREAM_MEMORY_ROWS_PER_UNIT = 20
 
 
-def make_config(params: dict[str, Any], grid: Grid, *, warm: bool) -> TrainConfig:
+class MapParams(Protocol):
+    """The parameters that training reads. `ReSTMap` describes them."""
+
+    grid_shape: tuple[int, int] | str
+    topology: str
+    boundary: str
+    metric: str
+    solver: str
+    schedule: str
+    radius_start: float | str
+    radius_end: float | str
+    self_adaptation: str
+    activity_median: float
+    activity_spread: float
+    init: str | ArrayLike
+    softmax_beta: float | None
+    adaptation_rate: float | str
+    phases: tuple[float, float, float] | str
+    plateau_tol: float
+    radius_decay: float
+    plateau_window: int | str
+    forgetting_rate: float | str
+    max_iter: int | str
+    batch_size: int | str
+    learning_rate: float | str
+    tol: float
+    verbose: bool
+
+
+def radius_range(
+    start: float | str, end: float | str, usual_start: float, usual_end: float
+) -> tuple[float, float]:
+    """Resolve radius_start and radius_end. One that is "auto" gives way to the other."""
+    last = float(unless_auto(end, min(usual_end, unless_auto(start, usual_end))))
+    first = float(unless_auto(start, max(usual_start, last)))
+    if first < last:
+        raise ValueError(f"radius_start={first} must not be less than radius_end={last}.")
+    return first, last
+
+
+def make_config(params: MapParams, grid: Grid, *, warm: bool) -> TrainConfig:
     """Resolve the parameters for a grid. A warm map is already ordered."""
-
-    # Small NumPy types would overflow in the arithmetic on steps and rows.
-    params = {name: int(v) if isinstance(v, Integral) else v for name, v in params.items()}
-
-    def chosen(name: str, automatic: Value) -> Value:
-        return automatic if is_auto(params[name]) else params[name]
-
+    usual_start = 0.0 if warm else max(max(grid.shape) / 4, 1.0)
     # A larger map has more room to fold, and needs more stiffness to stay ordered.
     usual_end = float(np.interp(grid.n_units**0.5, [10, 30, 100], [0.58, 0.63, 0.9]))
-    end = float(chosen("radius_end", min(usual_end, chosen("radius_start", usual_end))))
-    widest = end if warm else max(max(grid.rows, grid.cols) / 4, 1.0, end)
-    start = float(chosen("radius_start", widest))
-    if start < end:
-        raise ValueError(f"radius_start={start} must not be less than radius_end={end}.")
-
-    batch = params["solver"] == "batch"
+    batch = params.solver == "batch"
     max_iter = 40 if batch else 1000
-    if params["schedule"] == "energy":
+    if params.schedule == "energy":
         max_iter *= 10  # only a cap: the run ends soon after the radius has arrived
+    phases = (0.0, 0.0, 0.75) if batch else (0.01, 0.05, 0.75)
+    memory = _STREAM_MEMORY_ROWS_PER_UNIT * max(grid.n_units, 100)
     return TrainConfig(
         grid=grid,
-        metric=METRICS[params["metric"]],
-        solver=params["solver"],
+        metric=METRICS[params.metric],
+        solver=params.solver,
         schedule=Schedule(
-            params["schedule"],
-            start,
-            end,
-            plateau_tol=params["plateau_tol"],
-            plateau_window=chosen("plateau_window", 1 if batch else 20),
-            decay=params["radius_decay"],
+            params.schedule,
+            *radius_range(params.radius_start, params.radius_end, usual_start, usual_end),
+            plateau_tol=params.plateau_tol,
+            plateau_window=unless_auto(params.plateau_window, 1 if batch else 20),
+            decay=params.radius_decay,
         ),
-        self_adaptation=params["self_adaptation"],
-        activity_median=params["activity_median"],
-        activity_spread=params["activity_spread"],
-        softmax_beta=params["softmax_beta"],
-        adaptation_rate=chosen("adaptation_rate", None),
-        learning_rate=chosen("learning_rate", None),
-        forgetting_rate=chosen(
-            "forgetting_rate",
-            1 / (_STREAM_MEMORY_ROWS_PER_UNIT * max(grid.n_units, 100)),
-        ),
-        phases=check_phases(
-            chosen("phases", (0, 0, 0.75) if batch else (0.01, 0.05, 0.75))
-        ),
-        max_iter=chosen("max_iter", max_iter),
-        batch_size=chosen("batch_size", None),
-        tol=params["tol"],
+        self_adaptation=params.self_adaptation,
+        activity_median=params.activity_median,
+        activity_spread=params.activity_spread,
+        softmax_beta=None if params.softmax_beta is None else float(params.softmax_beta),
+        adaptation_rate=unless_auto(params.adaptation_rate, None),
+        learning_rate=unless_auto(params.learning_rate, None),
+        forgetting_rate=unless_auto(params.forgetting_rate, 1 / memory),
+        phases=check_phases(unless_auto(params.phases, phases)),
+        max_iter=unless_auto(params.max_iter, max_iter),
+        batch_size=unless_auto(params.batch_size, None),
+        tol=params.tol,
     )

@@ -1,10 +1,10 @@
 """The SOCOMClusterer estimator."""
 
-import copy
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,18 +14,21 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sksom._backends.devices import require
-from sksom._base import Estimator, is_auto
+from sksom._base import is_auto
 from sksom._callbacks import Watch, watching
 from sksom._core.grid import Grid
 from sksom._core.grouping import group_nodes
+from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._input.checks import check_grid_shape
 from sksom._input.images import Form, Samples, kind_of, later_samples, training_samples
 from sksom._input.tabular import check_samples
+from sksom._migrations import upgrade_socom
 from sksom._restmap.estimator import ReSTMap
-from sksom._restmap.queries import cluster_units
+from sksom._restmap.fitted_map import DeepMapEstimator, EncoderInput, FittedMap
+from sksom._restmap.unit_graph import cluster_units
 from sksom._sklearn_compat import check_feature_names_in
-from sksom._socom.params import CONSTRAINTS, DeepConfig, make_config
+from sksom._socom.params import CONSTRAINTS, DeepConfig, Design, make_config
 
 # Features have collapsed when less than this share of their greatest variance is left,
 # or when they have shrunk less but use few of the units.
@@ -34,7 +37,7 @@ _COLLAPSED, _SHRUNK, _FEW_UNITS = 0.05, 0.5, 0.3
 _RESOLUTION = 0.1
 
 
-class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
+class SOCOMClusterer(ClusterMixin, TransformerMixin, DeepMapEstimator):
     """A deep map: an encoder and a self-organizing map, trained together without labels.
 
     It takes images of shape (n, height, width), or with a channel axis first or last, in
@@ -145,6 +148,8 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
 
     __module__ = "sksom"
     _parameter_constraints = CONSTRAINTS
+    _records: ClassVar = {"_form": Form, "_design": Design}
+    _upgrade = staticmethod(upgrade_socom)
 
     def __init__(
         self,
@@ -218,38 +223,35 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
             X = check_samples(self, X, reset=True)
             samples = training_samples(X, self.image_shape, self.channels)
             self.grid_shape_ = check_grid_shape(self.grid_shape, self.embedding_size or 1)
-            grid = Grid(*self.grid_shape_, hexagonal=self.topology == "hexagonal")
+            grid = Grid.named(self.grid_shape_, self.topology)
             self.kind_ = kind_of(samples)
-            config = make_config(self.get_params(deep=False), grid, samples, self.kind_)
+            config = make_config(self, grid, samples, self.kind_)
             with watching(self, X, y, config.max_iter) as watch:
                 self._learn(samples, config, watch)
         return self
 
     def predict(self, X: ArrayLike) -> Array:
         """Return each sample's unit, or its cluster if `n_clusters` was set."""
-        features = self._features(X)
-        return self._clusters_of(self._map.predict(features))
+        return self._clusters_of(self.__sksom_map__().predict(X))
 
     def transform(self, X: ArrayLike) -> Array:
         """Return what `output` selects, with a row for each sample."""
-        features = self._features(X)
+        fitted = self.__sksom_map__()
         if self._checked("output") == "embedding":
-            return features
-        result = self._map.transform(features)
+            return fitted.read(X).values
+        result = fitted.transform(X, self.output)
         return np.sqrt(result, out=result) if self.output == "distances" else result
 
     def energy(self, X: ArrayLike) -> Array:
         """Return each sample's eq. 2, negated and rescaled; higher is more familiar."""
-        features = self._features(X)
-        return self._map.energy(features)
+        return self.__sksom_map__().energy(X)
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return the log-density of each sample's features.
 
         It compares samples under one fit. To compare fits, use `score`.
         """
-        features = self._features(X)
-        return self._map.score_samples(features)
+        return self.__sksom_map__().log_density(X)
 
     def score(self, X: ArrayLike, y: object = None) -> float:
         """Return how well the map tells samples apart, while it ignores augmentations.
@@ -259,12 +261,12 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         the built-in augmentations and a slight blur of the features, so it compares across
         encoders: collapsed features score 0, and the most is about log(n_units).
         """
-        samples = self._samples(X)
-        units = self._map.predict(self._embed(samples))
+        fitted, samples = self.__sksom_map__(), self._samples(X)
+        units = fitted.labels(Table(self._embed(samples), samples.dtype))
         augmented = self._embed(samples, views=self.kind_)
         blur = _RESOLUTION * np.sqrt(np.mean(augmented**2))
         augmented += blur * np.random.default_rng(0).normal(size=augmented.shape)
-        others = self._map.predict(augmented)
+        others = fitted.labels(Table(augmented, samples.dtype))
         matches = np.sum(units == others)
         pairs = np.bincount(others, minlength=len(self.prototypes_))[units].sum()
         return math.log((1 + matches) / (1 + (pairs - matches) / max(len(units) - 1, 1)))
@@ -273,14 +275,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         """Return the names of the columns that `transform` gives."""
         check_is_fitted(self)
         check_feature_names_in(self, input_features, generate_names=False)
-        n_units, embedding_size = self.prototypes_.shape
-        suffixes: dict[str, Any] = {
-            "distances": range(n_units),
-            "embedding": [f"_feature{at}" for at in range(embedding_size)],
-            "coordinates": ("_x", "_y"),
-        }
-        names = [f"socomclusterer{end}" for end in suffixes[self._checked("output")]]
-        return np.array(names, dtype=object)
+        return self._column_names(self._checked("output"))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "map_")
@@ -291,12 +286,37 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
+    def __sksom_map__(self) -> FittedMap:
+        check_is_fitted(self)
+        form = self._form
+        return replace(
+            self.map_.__sksom_map__(),
+            history=self.history_,
+            n_iter=self.n_iter_,
+            assign=self._checked("assign"),
+            check=self._encode,
+            feature_names=self._column_names("embedding"),
+            encoder_input=EncoderInput(
+                form.shape if form.is_image else None,
+                "last" if form.channels_last else "first",
+            ),
+        )
+
+    def _column_names(self, output: str) -> Array:
+        n_units, embedding_size = self.prototypes_.shape
+        suffixes: dict[str, Any] = {
+            "distances": range(n_units),
+            "embedding": (f"_feature{at}" for at in range(embedding_size)),
+            "coordinates": ("_x", "_y"),
+        }
+        return np.array([f"socomclusterer{end}" for end in suffixes[output]], dtype=object)
+
     def _learn(self, samples: Samples, config: DeepConfig, watch: Watch) -> None:
         from sksom._socom.nn.model import learn
 
         seed, steps = self._draw_seed(), watch.steps(config.steps())
         learned = learn(samples, config, steps, self.encoder, self.device, seed)
-        self._form = samples.form._asdict()
+        self._form = samples.form
         self._design, self._weights = learned.design, learned.weights
         self.history_, self.n_iter_ = learned.history, len(learned.history["loss"])
         features = self._embed(samples, progress_bar=config.progress_bar)
@@ -304,14 +324,15 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
         self.prototypes_ = self.map_.prototypes_
         self.unit_coordinates_ = self.map_.unit_coordinates_
         self._warn_of_collapse(features)
-        self._group_units(features, seed)
+        self._group_units(Table(features, samples.dtype), seed)
 
     def _samples(self, X: ArrayLike) -> Samples:
-        check_is_fitted(self)
-        return later_samples(check_samples(self, X, reset=False), Form(**self._form))
+        return later_samples(check_samples(self, X, reset=False), self._form)
 
-    def _features(self, X: ArrayLike) -> Array:
-        return self._embed(self._samples(X))
+    def _encode(self, X: ArrayLike) -> Table:
+        samples = self._samples(X)
+        squared = None if samples.form.is_image else samples.squared_from_center()
+        return Table(self._embed(samples), samples.dtype, squared_from_center=squared)
 
     def _embed(self, samples: Samples, **options: Any) -> Array:
         require("torch", "SOCOMClusterer")
@@ -319,21 +340,6 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
 
         model = self._design, self._weights, self.encoder, self.device
         return embed(samples, *model, **options)
-
-    @property
-    def _map(self) -> ReSTMap:
-        """The map, with the parameters that may have been changed since `fit`."""
-        som = copy.copy(self.map_)
-        som.assign = self.assign
-        som.output = "coordinates" if self.output == "coordinates" else "distances"
-        return _giving_arrays(som)
-
-    @property
-    def _encoder_step(self) -> Self:
-        """A transformer that gives the map its input."""
-        step = copy.copy(self)
-        step.output = "embedding"
-        return _giving_arrays(step)
 
     def _final_map(self, config: DeepConfig, codebook: Array, seed: int) -> ReSTMap:
         # Squared distances and one scale for all units make the energy's BMU eq. 1's.
@@ -351,14 +357,18 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
             som.set_params(solver="sgd", max_iter=1, learning_rate=1e-300)
         return som
 
-    def _group_units(self, features: Array, seed: int) -> None:
+    def _group_units(self, features: Table, seed: int) -> None:
         units = self.map_.labels_
         self.__dict__.pop("unit_labels_", None)
         self.n_clusters_ = len(self.prototypes_)
         if self.n_clusters is not None:
             wanted = None if is_auto(self.n_clusters) else int(self.n_clusters)
             self.unit_labels_ = cluster_units(
-                self.map_, features, units, wanted, lambda g: group_nodes(g, wanted, seed)
+                self.__sksom_map__(),
+                features,
+                units,
+                wanted,
+                lambda g: group_nodes(g, wanted, seed),
             )
             self.n_clusters_ = int(self.unit_labels_.max()) + 1
         self.labels_ = self._clusters_of(units)
@@ -379,9 +389,3 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, Estimator):
                 ConvergenceWarning,
                 stacklevel=4,
             )
-
-
-def _giving_arrays(transformer: Any) -> Any:
-    """Override `set_output` on a shallow copy, and leave the original's as it is."""
-    transformer._sklearn_output_config = {"transform": "default"}
-    return transformer

@@ -3,18 +3,18 @@
 Defaults follow the kind and the amount of input, and nothing else about it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from tqdm import tqdm
 
-from sksom._base import is_auto
+from sksom._base import is_auto, unless_auto
 from sksom._core.grid import Grid
 from sksom._core.schedule import Schedule
 from sksom._input.images import Form, Samples
-from sksom._restmap.params import AUTO, COUNT, NON_NEGATIVE, POSITIVE
+from sksom._restmap.params import AUTO, COUNT, NON_NEGATIVE, POSITIVE, radius_range
 from sksom._restmap.params import CONSTRAINTS as MAP_CONSTRAINTS
 from sksom._sklearn_compat import HasMethods, Interval, StrOptions
 
@@ -56,6 +56,39 @@ _LENGTHS = {
     "table": (40, 100, 3000),
     "head": (15, 100, 500),
 }
+
+
+class DeepParams(Protocol):
+    """The parameters that training reads. `SOCOMClusterer` describes them."""
+
+    encoder: Any
+    pretrained: bool
+    trainable: str | int
+    embedding_size: int | None
+    input_size: int | str
+    views: str | Callable[[Any], Any]
+    agreement_weight: float
+    map_weight: float
+    temperature: float
+    codebook: str
+    solver: str
+    learning_rate: float | str
+    momentum: float
+    batch_size: int
+    schedule: str
+    radius_start: float | str
+    radius_end: float | str
+    max_iter: int | str
+    verbose: bool | str
+
+
+class Design(NamedTuple):
+    """All it takes to build an encoder again. Stored models depend on its meaning."""
+
+    backbone: str | None  # "mlp", "conv", a timm name, or None for the user's module
+    sample_shape: tuple[int, ...]
+    input_size: tuple[int, ...] | None  # images are resized to this
+    embedding_size: int | None
 
 
 class DeepConfig(NamedTuple):
@@ -115,60 +148,56 @@ def _input_size(
     return tuple(np.rint(shorter * np.minimum(size / size.min(), 4)).astype(int).tolist())
 
 
-def make_config(
-    params: dict[str, Any], grid: Grid, samples: Samples, kind: str
-) -> DeepConfig:
-    params = {name: int(v) if isinstance(v, Integral) else v for name, v in params.items()}
-
-    def chosen(name: str, automatic: Any) -> Any:
-        return automatic if is_auto(params[name]) else params[name]
-
-    views = chosen("views", kind)
+def make_config(params: DeepParams, grid: Grid, samples: Samples, kind: str) -> DeepConfig:
+    views = kind if is_auto(params.views) else params.views
     if isinstance(views, str) and views != kind:
         if kind == "table":
             raise ValueError(f"views={views!r} needs images. Pass image_shape.")
         kind = views
-    backbone = _backbone_name(params["encoder"], samples.form)
-    pretrained = bool(params["pretrained"]) and backbone not in (None, "conv", "mlp")
+    backbone = _backbone_name(params.encoder, samples.form)
+    pretrained = bool(params.pretrained) and backbone not in (None, "conv", "mlp")
     # Fine-tuning on photos takes hours without a GPU, and loses on a few thousand.
-    frozen = pretrained and kind == "photos" and params["embedding_size"] is not None
-    trainable = chosen("trainable", "none" if frozen else "all")
+    frozen = pretrained and kind == "photos" and params.embedding_size is not None
+    trainable = params.trainable
+    if is_auto(trainable):
+        trainable = "none" if frozen else "all"
     if trainable in ("none", 0):
         job = "head"
     else:
         job = "table" if kind == "table" else "pretrained" if pretrained else "images"
     passes, least, most = _LENGTHS[job]
-    steps = int(np.clip(passes * len(samples) // params["batch_size"], least, most))
+    steps = int(np.clip(passes * len(samples) // int(params.batch_size), least, most))
 
-    end = float(chosen("radius_end", min(_RADIUS_END, chosen("radius_start", np.inf))))
-    start = float(chosen("radius_start", max(grid.rows / 2, grid.cols / 2, end)))
-    if start < end:
-        raise ValueError(f"radius_start={start} must not be less than radius_end={end}.")
-    if params["codebook"] == "joint" and not params["map_weight"]:
+    radii = radius_range(
+        params.radius_start, params.radius_end, max(grid.shape) / 2, _RADIUS_END
+    )
+    if params.codebook == "joint" and not params.map_weight:
         raise ValueError("codebook='joint' learns from eq. 2, so map_weight must not be 0.")
-    total_weight = params["agreement_weight"] + params["map_weight"]
+    total_weight = float(params.agreement_weight) + float(params.map_weight)
     if not total_weight:
         raise ValueError("agreement_weight and map_weight must not both be 0.")
     return DeepConfig(
         kind=kind,
         backbone=backbone,
         pretrained=pretrained,
-        input_size=_input_size(params["input_size"], backbone, samples.form, kind),
-        embedding_size=params["embedding_size"],
+        input_size=_input_size(params.input_size, backbone, samples.form, kind),
+        embedding_size=params.embedding_size and int(params.embedding_size),
         grid=grid,
-        schedule=Schedule(params["schedule"], start, end),
+        schedule=Schedule(params.schedule, *radii),
         trainable=trainable,
         views=views,
-        agreement_weight=params["agreement_weight"] / total_weight,
-        map_weight=params["map_weight"] / total_weight,
-        temperature=params["temperature"],
-        solver=params["solver"],
-        learning_rate=chosen("learning_rate", 2e-3 if params["solver"] == "adam" else 1e-2),
-        momentum=float(params["momentum"]),
-        batch_size=params["batch_size"],
-        max_iter=chosen("max_iter", steps),
+        agreement_weight=params.agreement_weight / total_weight,
+        map_weight=params.map_weight / total_weight,
+        temperature=float(params.temperature),
+        solver=params.solver,
+        learning_rate=unless_auto(
+            params.learning_rate, 2e-3 if params.solver == "adam" else 1e-2
+        ),
+        momentum=float(params.momentum),
+        batch_size=int(params.batch_size),
+        max_iter=unless_auto(params.max_iter, steps),
         # To tqdm, disable=None means: unless the output is a terminal.
         progress_bar={"disable": None, "delay": 2}
-        if is_auto(params["verbose"])
-        else {"disable": not params["verbose"]},
+        if is_auto(params.verbose)
+        else {"disable": not params.verbose},
     )

@@ -3,6 +3,7 @@
 ``from_estimator`` takes a map: alone, in one of the wrappers, at the end of a Pipeline, or
 as the best estimator of a search. It draws on ``ax``, or on a new figure, and returns the
 display, which has ``ax_``, ``figure_`` and ``plot(ax)``. Nothing calls ``show``.
+The constructors take arrays, whose first two axes are the grid's, and its ``topology``.
 Matplotlib is imported when the first picture is drawn.
 """
 

@@ -79,6 +79,21 @@ def pyplot() -> ModuleType:
     return matplotlib.pyplot
 
 
+def grid_of(values: ArrayLike, topology: str, boundary: str = "zpc") -> Grid:
+    """Return the grid that the first two axes of an array stand for."""
+    if np.ndim(values) < 2:
+        raise ValueError(
+            "A display takes an array whose first two axes are the grid's rows and "
+            "columns. To draw a fitted map, call from_estimator."
+        )
+    if topology not in ("rectangular", "hexagonal"):
+        raise ValueError(
+            f"topology must be 'rectangular' or 'hexagonal', got {topology!r}."
+        )
+    rows, cols = np.shape(values)[:2]
+    return Grid.named((rows, cols), topology, boundary)
+
+
 def cell_corners(grid: Grid) -> Array:
     """Return the corners of every unit's square or hexagon, which tile the plane."""
     count = 6 if grid.hexagonal else 4

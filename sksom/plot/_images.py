@@ -11,13 +11,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
-from sksom._core.grid import Grid
 from sksom._core.types import Array
 from sksom._input.images import training_samples
 from sksom._input.tabular import indexable_rows
-from sksom._meta.unwrap import find_deep_map, find_map, unwrap
-from sksom._restmap.queries import nearest_units
-from sksom.plot._canvas import Display, add_colorbar, label_grid
+from sksom._meta.unwrap import fitted_map, unwrap
+from sksom._restmap.fitted_map import EncoderInput
+from sksom.plot._canvas import Display, add_colorbar, grid_of, label_grid
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,12 +26,14 @@ _MOSAIC_PIXELS = 4096
 
 
 class _TileDisplay(Display):
-    """``images`` has the shape (n_units, height, width, 1 or 3); NaN is left blank."""
-
-    grid: Grid
-    images: Array
-    cmap: str
     title: str
+
+    def __init__(
+        self, images: ArrayLike, *, topology: str = "rectangular", cmap: str = "gray"
+    ) -> None:
+        """``images`` has the shape (rows, cols, height, width, 1 or 3). NaN is blank."""
+        self.grid, self.cmap = grid_of(images, topology), cmap
+        self.images = np.reshape(images, (self.grid.n_units, *np.shape(images)[2:4], -1))
 
     def _draw(self, ax: Axes) -> None:
         grid, (_, height, width, channels) = self.grid, self.images.shape
@@ -72,31 +73,6 @@ class MosaicDisplay(_TileDisplay):
 
     title = "Prototypes"
 
-    def __init__(
-        self,
-        estimator: BaseEstimator,
-        image_shape: tuple[int, ...] | None = None,
-        cmap: str = "gray",
-    ) -> None:
-        preprocessing, som = unwrap(estimator)
-        prototypes = som.prototypes_
-        for steps in reversed(preprocessing):
-            if not hasattr(steps, "inverse_transform"):
-                raise ValueError(
-                    "A step before the map, such as an encoder, has no inverse_transform. "
-                    "Use ExemplarDisplay to see each unit's most typical images."
-                )
-            prototypes = np.asarray(steps.inverse_transform(prototypes))
-        shape = () if image_shape is None else tuple(np.ravel(image_shape))
-        drawable = len(shape) >= 2 and shape[2:] in [(), (1,), (3,)]
-        if not drawable or math.prod(shape) != prototypes.shape[1]:
-            raise ValueError(
-                "Pass image_shape=(height, width) or (height, width, 3) with "
-                f"{prototypes.shape[1]} values in all. Got {image_shape!r}."
-            )
-        self.grid, self.cmap = som._grid, cmap
-        self.images = prototypes.reshape(len(prototypes), *shape[:2], -1)
-
     @classmethod
     def from_estimator(
         cls,
@@ -107,7 +83,25 @@ class MosaicDisplay(_TileDisplay):
         cmap: str = "gray",
     ) -> Self:
         """Draw the prototypes as images of (height, width) or (height, width, 3)."""
-        return cls(estimator, image_shape, cmap).plot(ax)
+        fitted, preprocessing = fitted_map(estimator), unwrap(estimator)[0]
+        invertible = all(hasattr(steps, "inverse_transform") for steps in preprocessing)
+        if fitted.encoder_input or not invertible:
+            raise ValueError(
+                "A step before the map, such as an encoder, has no inverse_transform. "
+                "Use ExemplarDisplay to see each unit's most typical images."
+            )
+        prototypes = fitted.prototypes
+        for steps in reversed(preprocessing):
+            prototypes = np.asarray(steps.inverse_transform(prototypes))
+        shape = () if image_shape is None else tuple(np.ravel(image_shape))
+        drawable = len(shape) >= 2 and shape[2:] in [(), (1,), (3,)]
+        if not drawable or math.prod(shape) != prototypes.shape[1]:
+            raise ValueError(
+                "Pass image_shape=(height, width) or (height, width, 3) with "
+                f"{prototypes.shape[1]} values in all. Got {image_shape!r}."
+            )
+        images = prototypes.reshape(*fitted.grid.shape, *shape)
+        return cls(images, topology=fitted.grid.topology, cmap=cmap).plot(ax)
 
 
 class ExemplarDisplay(_TileDisplay):
@@ -128,33 +122,15 @@ class ExemplarDisplay(_TileDisplay):
 
     def __init__(
         self,
-        estimator: BaseEstimator,
-        X: ArrayLike,
-        side: int = 1,
-        image_shape: tuple[int, ...] | None = None,
+        images: ArrayLike,
+        indices: ArrayLike,
+        *,
+        topology: str = "rectangular",
         cmap: str = "gray",
     ) -> None:
-        check_scalar(side, "side", Integral, min_val=1, max_val=16)
-        som, Xt = find_map(estimator, X)
-        self.grid, self.cmap = som._grid, cmap
-        units, distances = (column[:, 0] for column in nearest_units(som, Xt, 1))
-        order = np.lexsort((distances, units))
-        ranks = np.arange(len(order)) - np.searchsorted(units[order], units[order])
-        shown = ranks < side**2
-        self.indices = np.full((self.grid.n_units, side**2), -1)
-        self.indices[units[order][shown], ranks[shown]] = order[shown]
-
-        images = _drawable(estimator, X, image_shape, self.indices.ravel())
-        step = -(-max(images.shape[1:3]) * side * max(som.grid_shape_) // _MOSAIC_PIXELS)
-        images = images[:, ::step, ::step].astype(np.float32)
-        images[self.indices.ravel() < 0] = np.nan
-        _, height, width, channels = images.shape
-        tiles = images.reshape(-1, side, side, height, width, channels).swapaxes(2, 3)
-        tiles = tiles.reshape(-1, side * height, side * width, channels)
-        gap = max(height // 12, 1) * (side > 1)
-        self.images = np.pad(
-            tiles, [(0, 0), (gap, gap), (gap, gap), (0, 0)], constant_values=np.nan
-        )
+        """``images`` has a tile for each unit, as (rows, cols, height, width, 1 or 3)."""
+        super().__init__(images, topology=topology, cmap=cmap)
+        self.indices = np.reshape(indices, (self.grid.n_units, -1))
 
     @classmethod
     def from_estimator(
@@ -171,22 +147,42 @@ class ExemplarDisplay(_TileDisplay):
 
         Flat rows need ``image_shape``, unless a `SOCOMClusterer` knows it.
         """
-        return cls(estimator, X, side, image_shape, cmap).plot(ax)
+        check_scalar(side, "side", Integral, min_val=1, max_val=16)
+        fitted = fitted_map(estimator)
+        grid = fitted.grid
+        units, distances = (column[:, 0] for column in fitted.find_bmus(X))
+        order = np.lexsort((distances, units))
+        ranks = np.arange(len(order)) - np.searchsorted(units[order], units[order])
+        shown = ranks < side**2
+        indices = np.full((grid.n_units, side**2), -1)
+        indices[units[order][shown], ranks[shown]] = order[shown]
+
+        images = _drawable(X, fitted.encoder_input, image_shape, indices.ravel())
+        step = -(-max(images.shape[1:3]) * side * max(grid.shape) // _MOSAIC_PIXELS)
+        images = images[:, ::step, ::step].astype(np.float32)
+        images[indices.ravel() < 0] = np.nan
+        tiles = _tiled(images, side)
+        tiles = tiles.reshape(*grid.shape, *tiles.shape[1:])
+        return cls(tiles, indices, topology=grid.topology, cmap=cmap).plot(ax)
+
+
+def _tiled(images: Array, side: int) -> Array:
+    """Join every side x side images into one, with a blank margin around several."""
+    _, height, width, channels = images.shape
+    tiles = images.reshape(-1, side, side, height, width, channels).swapaxes(2, 3)
+    tiles = tiles.reshape(-1, side * height, side * width, channels)
+    margin = (max(height // 12, 1) * (side > 1),) * 2
+    return np.pad(tiles, [(0, 0), margin, margin, (0, 0)], constant_values=np.nan)
 
 
 def _drawable(
-    estimator: BaseEstimator, X: ArrayLike, image_shape: tuple[int, ...] | None, at: Array
+    X: ArrayLike, known: EncoderInput | None, image_shape: tuple[int, ...] | None, at: Array
 ) -> Array:
     """Return some images with the channels last: three colours, or else one grey."""
-    deep, images, channels = (
-        find_deep_map(estimator)[0],
-        np.asarray(indexable_rows(X)),
-        "auto",
-    )
-    if deep is not None and deep.kind_ != "table" and image_shape is None:
-        shape = deep._form["shape"]
-        if images.shape[1:] in [shape, (math.prod(shape),)]:
-            image_shape, channels = shape, deep.channels
+    images, channels = np.asarray(indexable_rows(X)), "auto"
+    shape = known.image_shape if known and image_shape is None else None
+    if known and shape and images.shape[1:] in [shape, (math.prod(shape),)]:
+        image_shape, channels = known
     samples = training_samples(images, image_shape, channels)
     if not samples.form.is_image:
         raise ValueError("X has flat rows. Pass image_shape to draw them as images.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sksom._core.types import Array
-from sksom._meta.unwrap import find_map, outermost
+from sksom._meta.unwrap import fitted_map, outermost
 from sksom.metrics import u_matrix
 from sksom.plot._canvas import (
     PLAIN_TEXT,
@@ -18,6 +19,7 @@ from sksom.plot._canvas import (
     draw_cells,
     draw_segments,
     encode_labels,
+    grid_of,
     inner_sides,
 )
 
@@ -42,19 +44,20 @@ class ClassDisplay(Display):
     >>> display = plot.ClassDisplay.from_estimator(som, X, y)
     """
 
-    def __init__(self, estimator: BaseEstimator, X: ArrayLike, y: ArrayLike) -> None:
-        som, Xt = find_map(estimator, X)
-        units, self.grid = np.asarray(som.predict(Xt)), som._grid
-        self.classes, codes = encode_labels(y, len(units))
-        self.counts = np.zeros((self.grid.n_units, len(self.classes)), np.intp)
-        np.add.at(self.counts, (units, codes), 1)
+    def __init__(
+        self, counts: ArrayLike, classes: Sequence | Array, *, topology: str = "rectangular"
+    ) -> None:
+        """``counts`` has the shape (rows, cols, n_classes)."""
+        self.grid, self.classes = grid_of(counts, topology), classes
+        self.counts = np.reshape(counts, (self.grid.n_units, len(classes)))
 
     @classmethod
     def from_estimator(
         cls, estimator: BaseEstimator, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None
     ) -> Self:
         """Draw the class make-up of each unit."""
-        return cls(estimator, X, y).plot(ax)
+        topology = fitted_map(estimator).grid.topology
+        return cls(*class_counts(estimator, X, y), topology=topology).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
         from matplotlib.collections import PatchCollection
@@ -87,17 +90,8 @@ class ClusterDisplay(Display):
     >>> display = plot.ClusterDisplay.from_estimator(som)
     """
 
-    def __init__(
-        self, estimator: BaseEstimator, unit_labels: ArrayLike | None = None
-    ) -> None:
-        self.grid = find_map(estimator)[0]._grid
-        if unit_labels is None:
-            unit_labels = getattr(outermost(estimator), "unit_labels_", None)
-        if unit_labels is None or np.size(unit_labels) != self.grid.n_units:
-            raise ValueError(
-                "Pass a fitted SOMClusterer or SOMClassifier, or unit_labels with a label "
-                f"for each of the {self.grid.n_units} units."
-            )
+    def __init__(self, unit_labels: ArrayLike, *, topology: str = "rectangular") -> None:
+        self.grid = grid_of(unit_labels, topology)
         self.groups, self.codes = encode_labels(np.ravel(unit_labels), self.grid.n_units)
 
     @classmethod
@@ -109,7 +103,17 @@ class ClusterDisplay(Display):
         ax: Axes | None = None,
     ) -> Self:
         """Draw the groups of a `SOMClusterer` or `SOMClassifier`, or ``unit_labels``."""
-        return cls(estimator, unit_labels).plot(ax)
+        grid = fitted_map(estimator).grid
+        if unit_labels is None:
+            unit_labels = getattr(outermost(estimator), "unit_labels_", None)
+        if unit_labels is None or np.size(unit_labels) != grid.n_units:
+            raise ValueError(
+                "Pass a fitted SOMClusterer or SOMClassifier, or unit_labels with a label "
+                f"for each of the {grid.n_units} units."
+            )
+        return cls(np.ravel(unit_labels).reshape(grid.shape), topology=grid.topology).plot(
+            ax
+        )
 
     def _draw(self, ax: Axes) -> None:
         colors = add_legend(ax, self.groups)
@@ -143,17 +147,15 @@ class PlacementDisplay(Display):
 
     def __init__(
         self,
-        estimator: BaseEstimator,
-        X: ArrayLike,
+        u_matrix: ArrayLike,
+        units: ArrayLike,
         y: ArrayLike | None = None,
+        *,
         names: ArrayLike | None = None,
+        topology: str = "rectangular",
     ) -> None:
-        som, Xt = find_map(estimator, X)
-        units, self.grid, self.background = (
-            np.asarray(som.predict(Xt)),
-            som._grid,
-            u_matrix(som),
-        )
+        self.grid, self.background = grid_of(u_matrix, topology), np.asarray(u_matrix)
+        units = np.asarray(units)
         self.positions = self.grid.coordinates()[units] + _spread_within_cells(units)
         self.classes, self.codes = encode_labels(
             np.full(len(units), "rows") if y is None else y, len(units)
@@ -175,7 +177,9 @@ class PlacementDisplay(Display):
         ax: Axes | None = None,
     ) -> Self:
         """Place rows on the map, coloured by ``y`` and annotated with ``names``."""
-        return cls(estimator, X, y, names).plot(ax)
+        fitted = fitted_map(estimator)
+        units, topology = np.asarray(fitted.predict(X)), fitted.grid.topology
+        return cls(u_matrix(estimator), units, y, names=names, topology=topology).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
         title = "Rows on the map"
@@ -204,6 +208,18 @@ class PlacementDisplay(Display):
                 bbox=box,
                 **PLAIN_TEXT,
             )
+
+
+def class_counts(
+    estimator: BaseEstimator, X: ArrayLike, y: ArrayLike
+) -> tuple[Array, Array]:
+    """Return each unit's count of each class in the grid's shape, and the classes."""
+    fitted = fitted_map(estimator)
+    units = np.asarray(fitted.predict(X))
+    classes, codes = encode_labels(y, len(units))
+    counts = np.zeros((fitted.grid.n_units, len(classes)), np.intp)
+    np.add.at(counts, (units, codes), 1)
+    return counts.reshape(*fitted.grid.shape, -1), classes
 
 
 def _spread_within_cells(units: Array) -> Array:

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksom._meta.unwrap import feature_names, find_map
-from sksom._restmap.queries import dense_rows
-from sksom.plot._canvas import (
-    PLAIN_TEXT,
-    Display,
-    draw_segments,
-)
+from sksom._meta.unwrap import feature_names, fitted_map
+from sksom.plot._canvas import PLAIN_TEXT, Display, draw_segments, grid_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,23 +28,41 @@ class MeshDisplay(Display):
     >>> display = plot.MeshDisplay.from_estimator(som, X)
     """
 
-    def __init__(self, estimator: BaseEstimator, X: ArrayLike | None = None) -> None:
-        som, Xt = find_map(estimator, X)
-        if som.n_features_in_ != 2:
-            raise ValueError(
-                f"A mesh needs a map of 2 features, and this has {som.n_features_in_}. Put "
-                "PCA(2) before the map, or use UMatrixDisplay."
-            )
-        self.rows = None if X is None else dense_rows(som, Xt)
-        self.grid, self.prototypes = som._grid, som.prototypes_
-        self.names = feature_names(estimator)
+    def __init__(
+        self,
+        prototypes: ArrayLike,
+        X: ArrayLike | None = None,
+        *,
+        feature_names: Sequence[str] = ("x0", "x1"),
+        topology: str = "rectangular",
+        boundary: str = "zpc",
+    ) -> None:
+        """``prototypes`` has the shape (rows, cols, 2)."""
+        self.grid = grid_of(prototypes, topology, boundary)
+        self.prototypes = np.reshape(prototypes, (self.grid.n_units, 2))
+        self.rows, self.names = None if X is None else np.asarray(X), feature_names
 
     @classmethod
     def from_estimator(
         cls, estimator: BaseEstimator, X: ArrayLike | None = None, *, ax: Axes | None = None
     ) -> Self:
         """Draw the mesh in the space where the map lives, after any preprocessing."""
-        return cls(estimator, X).plot(ax)
+        fitted = fitted_map(estimator)
+        if fitted.n_features != 2:
+            raise ValueError(
+                f"A mesh needs a map of 2 features, and this has {fitted.n_features}. Put "
+                "PCA(2) before the map, or use UMatrixDisplay."
+            )
+        if X is not None:
+            with fitted.open(fitted.read(X)) as rows:
+                X = rows.to_numpy()
+        return cls(
+            fitted.prototypes.reshape(*fitted.grid.shape, 2),
+            X,
+            feature_names=feature_names(estimator),
+            topology=fitted.grid.topology,
+            boundary="periodic" if fitted.grid.periodic else "zpc",
+        ).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
         if self.rows is not None:

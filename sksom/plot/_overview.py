@@ -9,11 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksom._meta.unwrap import find_map, outermost
+from sksom._meta.unwrap import fitted_map, outermost
+from sksom.metrics import u_matrix
 from sksom.plot._canvas import Display, PanelDisplay
-from sksom.plot._labels import ClassDisplay, ClusterDisplay
+from sksom.plot._labels import ClassDisplay, ClusterDisplay, class_counts
 from sksom.plot._training import HistoryDisplay
-from sksom.plot._values import ComponentPlanesDisplay, HitsDisplay, UMatrixDisplay
+from sksom.plot._values import (
+    ComponentPlanesDisplay,
+    HitsDisplay,
+    UMatrixDisplay,
+    hits_of,
+    planes_of,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,14 +50,19 @@ class OverviewDisplay(PanelDisplay):
         ax: Axes | Sequence[Axes] | None = None,
     ) -> Self:
         """Draw up to six panels. Groups need a wrapper that has them, and classes ``y``."""
-        panels: list[Display] = [UMatrixDisplay(estimator), HitsDisplay(estimator, X)]
-        if hasattr(outermost(estimator), "unit_labels_"):
-            panels.append(ClusterDisplay(estimator))
+        fitted = fitted_map(estimator)
+        shape, topology = fitted.grid.shape, fitted.grid.topology
+        panels: list[Display] = [
+            UMatrixDisplay(u_matrix(estimator), topology=topology),
+            HitsDisplay(hits_of(estimator, X), topology=topology),
+        ]
+        if (groups := getattr(outermost(estimator), "unit_labels_", None)) is not None:
+            panels.append(ClusterDisplay(groups.reshape(shape), topology=topology))
         if y is not None:
             if X is None:
                 raise ValueError("Classes are drawn from X and y together, but X is None.")
-            panels.append(ClassDisplay(estimator, X, y))
-        most_varied = np.argsort(-find_map(estimator)[0].prototypes_.var(axis=0))
-        features = most_varied[: _PANELS - 1 - len(panels)].tolist()
-        panels += ComponentPlanesDisplay(estimator, features).panels
-        return cls([*panels, HistoryDisplay(estimator)]).plot(ax)
+            panels.append(ClassDisplay(*class_counts(estimator, X, y), topology=topology))
+        most_varied = np.argsort(-fitted.prototypes.var(axis=0))
+        planes = planes_of(estimator, most_varied[: _PANELS - 1 - len(panels)].tolist())
+        panels += ComponentPlanesDisplay(*planes, topology=topology).panels
+        return cls([*panels, HistoryDisplay(fitted.history, n_iter=fitted.n_iter)]).plot(ax)

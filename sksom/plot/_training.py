@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from numbers import Integral
 from typing import TYPE_CHECKING, Self
 
@@ -10,8 +11,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
-from sksom._meta.unwrap import find_deep_map, find_map
-from sksom._restmap.queries import log_activities
+from sksom._core.types import Array
+from sksom._meta.unwrap import fitted_map
 from sksom.plot._canvas import Display
 
 if TYPE_CHECKING:
@@ -31,14 +32,10 @@ class ActivityDisplay(Display):
     """
 
     def __init__(
-        self, estimator: BaseEstimator, X: ArrayLike, unit: int | None = None
+        self, log_activities: ArrayLike, *, median: float, spread: float, unit: int
     ) -> None:
-        som, Xt = find_map(estimator, X)
-        rows, cols = som.grid_shape_
-        self.unit = rows // 2 * cols + cols // 2 if unit is None else unit
-        check_scalar(self.unit, "unit", Integral, min_val=0, max_val=rows * cols - 1)
-        self.log_activities = log_activities(som, Xt, self.unit)
-        self.median, self.spread = som.activity_median, som.activity_spread
+        self.log_activities, self.unit = np.asarray(log_activities), unit
+        self.median, self.spread = median, spread
 
     @classmethod
     def from_estimator(
@@ -50,7 +47,18 @@ class ActivityDisplay(Display):
         ax: Axes | None = None,
     ) -> Self:
         """Draw the activities of ``unit``, by default the middle one, on a log scale."""
-        return cls(estimator, X, unit).plot(ax)
+        fitted = fitted_map(estimator)
+        rows, cols = fitted.grid.shape
+        unit = rows // 2 * cols + cols // 2 if unit is None else unit
+        check_scalar(unit, "unit", Integral, min_val=0, max_val=rows * cols - 1)
+        distances = fitted.find_bmus(X, among=[unit]).distances
+        scaled = fitted.selectivities[unit] * distances[~np.isnan(distances)]
+        return cls(
+            fitted.activity_offsets[unit] - scaled,
+            median=fitted.activity_median,
+            spread=fitted.activity_spread,
+            unit=unit,
+        ).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
         mean, deviation = np.log(self.median), np.log(self.spread)
@@ -79,15 +87,16 @@ class HistoryDisplay(Display):
     >>> display = plot.HistoryDisplay.from_estimator(som)
     """
 
-    def __init__(self, estimator: BaseEstimator) -> None:
-        som = find_deep_map(estimator)[0] or find_map(estimator)[0]
-        self.history = som.history_
-        self.steps = np.arange(som.n_iter_ - len(som.history_["radius"]), som.n_iter_)
+    def __init__(self, history: Mapping[str, Array], *, n_iter: int | None = None) -> None:
+        """``history`` has "radius", and "energy" or "loss", for the last of the steps."""
+        self.history, length = history, len(history["radius"])
+        self.steps = np.arange(length) + (0 if n_iter is None else n_iter - length)
 
     @classmethod
     def from_estimator(cls, estimator: BaseEstimator, *, ax: Axes | None = None) -> Self:
         """Draw the course of training."""
-        return cls(estimator).plot(ax)
+        fitted = fitted_map(estimator)
+        return cls(fitted.history, n_iter=fitted.n_iter).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
         self.radius_ax_ = ax.twinx()

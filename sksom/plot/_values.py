@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksom._core.grid import Grid
 from sksom._core.types import Array
-from sksom._meta.unwrap import feature_names, find_map
+from sksom._meta.unwrap import feature_names, fitted_map
 from sksom.metrics import hit_counts, u_matrix
-from sksom.plot._canvas import Display, PanelDisplay, add_colorbar, draw_cells
+from sksom.plot._canvas import Display, PanelDisplay, add_colorbar, draw_cells, grid_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,9 +25,9 @@ class ValueDisplay(Display):
     """``cells_`` holds the units' polygons, and ``colorbar_`` their scale."""
 
     def __init__(
-        self, grid: Grid, values: Array, title: str, label: str, cmap: str
+        self, values: ArrayLike, topology: str, title: str, label: str, cmap: str
     ) -> None:
-        self.grid, self.values = grid, values
+        self.grid, self.values = grid_of(values, topology), np.asarray(values)
         self.title, self.label, self.cmap = title, label, cmap
 
     def _draw(self, ax: Axes) -> None:
@@ -50,18 +49,18 @@ class UMatrixDisplay(ValueDisplay):
     >>> display = plot.UMatrixDisplay.from_estimator(som)
     """
 
-    def __init__(self, estimator: BaseEstimator, cmap: str = "magma") -> None:
-        grid = find_map(estimator)[0]._grid
-        super().__init__(
-            grid, u_matrix(estimator), "U-matrix", "distance to neighbours", cmap
-        )
+    def __init__(
+        self, u_matrix: ArrayLike, *, topology: str = "rectangular", cmap: str = "magma"
+    ) -> None:
+        super().__init__(u_matrix, topology, "U-matrix", "distance to neighbours", cmap)
 
     @classmethod
     def from_estimator(
         cls, estimator: BaseEstimator, *, ax: Axes | None = None, cmap: str = "magma"
     ) -> Self:
         """Draw the U-matrix of a fitted map."""
-        return cls(estimator, cmap).plot(ax)
+        topology = fitted_map(estimator).grid.topology
+        return cls(u_matrix(estimator), topology=topology, cmap=cmap).plot(ax)
 
 
 class HitsDisplay(ValueDisplay):
@@ -77,11 +76,9 @@ class HitsDisplay(ValueDisplay):
     """
 
     def __init__(
-        self, estimator: BaseEstimator, X: ArrayLike | None = None, cmap: str = "viridis"
+        self, hits: ArrayLike, *, topology: str = "rectangular", cmap: str = "viridis"
     ) -> None:
-        som, _ = find_map(estimator)
-        hits = som._cells["weights"] if X is None else hit_counts(estimator, X)
-        super().__init__(som._grid, hits.reshape(som.grid_shape_), "Hits", "rows", cmap)
+        super().__init__(hits, topology, "Hits", "rows", cmap)
 
     @classmethod
     def from_estimator(
@@ -93,7 +90,8 @@ class HitsDisplay(ValueDisplay):
         cmap: str = "viridis",
     ) -> Self:
         """Draw the hits of X, or without it the weight of each unit's training rows."""
-        return cls(estimator, X, cmap).plot(ax)
+        topology = fitted_map(estimator).grid.topology
+        return cls(hits_of(estimator, X), topology=topology, cmap=cmap).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
         super()._draw(ax)
@@ -114,35 +112,17 @@ class ComponentPlanesDisplay(PanelDisplay):
 
     def __init__(
         self,
-        estimator: BaseEstimator,
-        features: Sequence[int | str] | None = None,
-        names: Sequence[str] | None = None,
+        planes: ArrayLike,
+        feature_names: Sequence[str],
+        *,
+        topology: str = "rectangular",
         cmap: str = "viridis",
     ) -> None:
-        som, _ = find_map(estimator)
-        titles = [
-            str(name) for name in (feature_names(estimator) if names is None else names)
-        ]
-        if len(titles) != som.n_features_in_:
-            raise ValueError(
-                f"The map has {som.n_features_in_} features, but got {len(titles)} names."
-            )
-        wanted = (
-            range(len(titles))
-            if features is None
-            else np.atleast_1d(np.array(features, object))
-        )
-        if not 0 < len(wanted) <= _MOST_PLANES:
-            raise ValueError(
-                f"A figure holds 1 to {_MOST_PLANES} planes, not {len(wanted)}. Choose "
-                "them with features=, or use MosaicDisplay for images."
-            )
-        columns = [_column(feature, titles) for feature in wanted]
+        """``planes`` has the shape (rows, cols, n_features)."""
+        grid_of(planes, topology)
+        named = zip(np.moveaxis(np.asarray(planes), 2, 0), feature_names, strict=True)
         super().__init__(
-            [
-                ValueDisplay(som._grid, som.prototypes_[:, at], titles[at], "", cmap)
-                for at in columns
-            ]
+            [ValueDisplay(plane, topology, str(name), "", cmap) for plane, name in named]
         )
 
     @classmethod
@@ -159,7 +139,9 @@ class ComponentPlanesDisplay(PanelDisplay):
 
         Titles are the column names that the map was fitted with, or ``feature_names``.
         """
-        return cls(estimator, features, feature_names, cmap).plot(ax)
+        planes, names = planes_of(estimator, features, feature_names)
+        topology = fitted_map(estimator).grid.topology
+        return cls(planes, names, topology=topology, cmap=cmap).plot(ax)
 
 
 class AdaptationDisplay(PanelDisplay):
@@ -174,6 +156,21 @@ class AdaptationDisplay(PanelDisplay):
     >>> display = plot.AdaptationDisplay.from_estimator(som)
     """
 
+    def __init__(
+        self,
+        selectivities: ArrayLike,
+        offsets: ArrayLike,
+        *,
+        topology: str = "rectangular",
+        cmap: str = "cividis",
+    ) -> None:
+        super().__init__(
+            [
+                ValueDisplay(selectivities, topology, "Selectivity", "s", cmap),
+                ValueDisplay(offsets, topology, "Offset", "o", cmap),
+            ]
+        )
+
     @classmethod
     def from_estimator(
         cls,
@@ -183,12 +180,41 @@ class AdaptationDisplay(PanelDisplay):
         cmap: str = "cividis",
     ) -> Self:
         """Draw s and o side by side."""
-        som, _ = find_map(estimator)
-        panels = [
-            ValueDisplay(som._grid, som.selectivities_, "Selectivity", "s", cmap),
-            ValueDisplay(som._grid, som.activity_offsets_, "Offset", "o", cmap),
-        ]
-        return cls(panels).plot(ax)
+        fitted = fitted_map(estimator)
+        s, o = np.reshape(
+            [fitted.selectivities, fitted.activity_offsets], (2, *fitted.grid.shape)
+        )
+        return cls(s, o, topology=fitted.grid.topology, cmap=cmap).plot(ax)
+
+
+def hits_of(estimator: BaseEstimator, X: ArrayLike | None) -> Array:
+    if X is not None:
+        return hit_counts(estimator, X)
+    fitted = fitted_map(estimator)
+    return fitted.hits.reshape(fitted.grid.shape)
+
+
+def planes_of(
+    estimator: BaseEstimator,
+    features: Sequence[int | str] | None,
+    names: Sequence[str] | None = None,
+) -> tuple[Array, list[str]]:
+    """Return some columns of the prototypes in the grid's shape, and their names."""
+    fitted = fitted_map(estimator)
+    titles = [str(name) for name in (feature_names(estimator) if names is None else names)]
+    if len(titles) != fitted.n_features:
+        raise ValueError(
+            f"The map has {fitted.n_features} features, but got {len(titles)} names."
+        )
+    wanted = range(len(titles)) if features is None else np.array(features, object, ndmin=1)
+    if not 0 < len(wanted) <= _MOST_PLANES:
+        raise ValueError(
+            f"A figure holds 1 to {_MOST_PLANES} planes, not {len(wanted)}. Choose "
+            "them with features=, or use MosaicDisplay for images."
+        )
+    columns = [_column(feature, titles) for feature in wanted]
+    planes = fitted.prototypes[:, columns].reshape(*fitted.grid.shape, -1)
+    return planes, [titles[at] for at in columns]
 
 
 def _column(feature: object, names: list[str]) -> int:

@@ -19,21 +19,21 @@ def dense_log_density(
     """Return a function that scores a block. ``codebook`` holds the mixture's means."""
     xp = codebook.xp.widest()
     n_features = mixture.means.shape[1]
-    means, directions, explained, scales, log_peaks = map(
+    means, directions, explained, noise, log_peaks = map(
         xp.put,
         (
             codebook.points,
             mixture.directions,
             mixture.explained,
-            mixture.noise * mixture.degrees,
+            mixture.noise,
             mixture.log_peaks,
         ),
     )
 
     def log_terms(units: Values, residuals: Values, along: Values) -> Values:
         squared = (residuals**2).sum(axis=-1) - (explained[units] * along**2).sum(axis=-1)
-        spread = xp.module.log1p(squared.clip(0) / scales[units])
-        return log_peaks[units] - (mixture.degrees + n_features) / 2 * spread
+        mahalanobis = squared.clip(0) / noise[units]
+        return log_peaks[units] - mixture.log_falloff(mahalanobis, n_features, xp.module)
 
     def density(block: DenseBlock) -> Values:
         rows = xp.put(block.values)
@@ -71,8 +71,6 @@ def sparse_log_density(X: Any, candidates: Array, mixture: Mixture) -> Array:
         squared = (
             norms[members] - 2 * (rows @ mean) + mean @ mean - along**2 @ explained[unit]
         )
-        spread = np.log1p(squared.clip(0) / (mixture.noise[unit] * mixture.degrees))
-        terms[places] = (
-            mixture.log_peaks[unit] - (mixture.degrees + n_features) / 2 * spread
-        )
+        falloff = mixture.log_falloff(squared.clip(0) / mixture.noise[unit], n_features)
+        terms[places] = mixture.log_peaks[unit] - falloff
     return logsumexp(terms.reshape(candidates.shape), axis=1)

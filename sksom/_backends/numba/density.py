@@ -14,7 +14,7 @@ def fill_log_density(
     X: Array, indices: Array, candidates: Array, mixture: Mixture, out: Array
 ) -> None:
     """Sum the densities of each row's candidate units, or of all if there are none."""
-    means, directions, variances, noise, log_peaks, degrees = mixture
+    means, directions, variances, noise, log_peaks, degrees = mixture[:6]
     n_units, rank, n_features = directions.shape
     residual = np.empty(n_features)
     for at, row in enumerate(indices):

@@ -81,7 +81,9 @@ class NumbaRows(StoredRows):
     def log_density(self, mixture: Mixture) -> Array:
         codebook, out = self._codebook(mixture.means), np.empty(self.n_rows)
         n_candidates = mixture.n_summed if mixture.n_summed < len(mixture.means) else 0
-        mixture = mixture._replace(directions=_read_only(mixture.directions))
+        mixture = Mixture._make(
+            _read_only(f) if isinstance(f, np.ndarray) else f for f in mixture
+        )
 
         def task(rows: slice) -> None:
             span = self._span(rows)
@@ -114,7 +116,16 @@ class NumbaRows(StoredRows):
 
     def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
         if objective.beta is not None or self._pulls_densely(objective.neighborhood):
-            rows = ArrayRows(**vars(self), xp=NumpyArrays(self.dtype, self.workers))
+            xp = NumpyArrays(self.dtype, self.workers)
+            rows = ArrayRows(
+                self.X,
+                self.dtype,
+                self.metric,
+                self.workers,
+                self.weights,
+                self.indices,
+                xp=xp,
+            )
             return rows.energy_sums(prototypes, objective)
         bmus, energies, moments = self._energy_bmus(prototypes, objective)
         floor = objective.floor if self.metric.root else 0.0

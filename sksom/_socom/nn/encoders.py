@@ -4,7 +4,7 @@ import copy
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,19 +12,11 @@ from torch.nn import functional
 
 from sksom._backends.devices import require
 from sksom._socom.nn.small_maps import speed_up_small_maps
+from sksom._socom.params import Design
 
 _HIDDEN_WIDTH = 256
 # Layers take their first weights from torch's global generator, which threads share.
 _INITIALIZING = threading.RLock()
-
-
-class Design(NamedTuple):
-    """All it takes to build an encoder again. Stored models depend on its meaning."""
-
-    backbone: str | None  # "mlp", "conv", a timm name, or None for the user's module
-    sample_shape: tuple[int, ...]
-    input_size: tuple[int, ...] | None  # images are resized to this
-    embedding_size: int | None
 
 
 class Encoder(nn.Module):

@@ -10,14 +10,14 @@ from tqdm import tqdm
 from sksom._backends.devices import device_for_answers, find_device
 from sksom._core.types import Array
 from sksom._input.images import Samples
-from sksom._socom.nn.encoders import Design, build_encoder, fixed_input_size
+from sksom._socom.nn.encoders import build_encoder, fixed_input_size
 from sksom._socom.nn.feed import Feed
 from sksom._socom.nn.training import train
-from sksom._socom.params import DeepConfig
+from sksom._socom.params import DeepConfig, Design
 
 
 class Learned(NamedTuple):
-    design: dict[str, Any]
+    design: Design
     weights: dict[str, Array]
     codebook: Array
     history: dict[str, Array]
@@ -44,12 +44,12 @@ def learn(
         name: np.array(values.numpy(force=True), order="C")
         for name, values in encoder.state_dict().items()
     }
-    return Learned(design._asdict(), weights, codebook, history)
+    return Learned(design, weights, codebook, history)
 
 
 def embed(
     samples: Samples,
-    design: dict[str, Any],
+    design: Design,
     weights: dict[str, Array],
     module: Any,
     device: str,
@@ -59,16 +59,16 @@ def embed(
 ) -> Array:
     """Return the features of the samples, or of one fixed augmented copy of each."""
     place = device_for_answers(device)
-    if design["backbone"] is None and isinstance(module, str):
+    if design.backbone is None and isinstance(module, str):
         raise ValueError(
             "The map was fitted with a module as encoder. Put it back, or refit."
         )
     # A user's module may be written for float32 alone.
-    double = samples.dtype == np.float64 and design["backbone"] == "mlp"
+    double = samples.dtype == np.float64 and design.backbone == "mlp"
     dtype = torch.float64 if double else torch.float32
     if place.type == "mps" and dtype == torch.float64:
         place = torch.device("cpu")
-    encoder = build_encoder(Design(**design), module)
+    encoder = build_encoder(design, module)
     encoder.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
     encoder.eval().move_to(place, dtype)
     features = np.empty((len(samples), encoder.n_features), samples.dtype)

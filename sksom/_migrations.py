@@ -1,0 +1,90 @@
+"""Bring the stored state of earlier formats up to today's.
+
+A stored model keeps its answers, so the formulas and constants here are those of the
+release that wrote it. They never change, and share no code with today's.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln
+
+State = dict[str, Any]
+
+
+def upgrade_restmap(state: State, version: int) -> State:
+    if version < 2:
+        state |= {"backend": "auto", "device": "cpu"}
+    if version < 3 and "_cells" in state:
+        stats, geometry = state.pop("_cells"), state.pop("_geometry")
+        prototypes = state["prototypes_"]
+        rows, cols = state["grid_shape_"]
+        mean, mean_square = state["_moments"]
+        state |= {
+            "_grid": {
+                "rows": rows,
+                "cols": cols,
+                "hexagonal": geometry["topology"] == "hexagonal",
+                "periodic": geometry["boundary"] == "periodic",
+            },
+            "_metric": geometry["metric"],
+            "_final_radius": float(state["history_"]["radius"][-1]),
+            "_mixture": _mixture_of_format_2(
+                stats, prototypes, state.pop("_prior_variance")
+            ),
+            "_unit_stats": stats,
+            "_moments": {"mean": mean, "mean_square": mean_square},
+            "_n_rows_seen": state.pop("_rows_seen"),
+        }
+    return state
+
+
+def upgrade_socom(state: State, version: int) -> State:
+    if version < 3 and "_form" in state:
+        state["_form"] = state["_form"] | {"levels": 4080, "limit": 100.0}
+    return state
+
+
+def upgrade_detector(state: State, version: int) -> State:
+    if version < 3 and "_held_out" in state:
+        densities, squared = state["_held_out"].T
+        softening = 0.1 * (np.median(squared) or squared.mean()) or 1.0
+        near, center, far = np.quantile(np.log(squared + softening), [0.1, 0.5, 0.9])
+        low, level, high = np.quantile(densities, [0.1, 0.5, 0.9])
+        state["_ceiling"] = {
+            "softening": float(softening),
+            "start": float(center + 0.6 * max(far - near, 0.25)),
+            "level": float(level),
+            "slope": float(max(high - low, 1.0) / max(far - near, 0.25)),
+        }
+    return state
+
+
+def _mixture_of_format_2(stats: State, prototypes: Any, prior: float) -> State:
+    n_units, n_features = prototypes.shape
+    in_rows = max(stats["counts"].sum() / stats["weights"].sum(), 1.0)
+    rows, spectrum = in_rows * stats["weights"], stats["spectrum"]
+    trust = (rows / (rows + 1)).astype(prototypes.dtype)
+    leftover = np.maximum(stats["scatter"] - spectrum.sum(axis=1), 0) / n_features
+    variances = in_rows * spectrum / (rows + 10)[:, None]
+    noise = (10 * prior + in_rows * leftover) / (rows + 10)
+    noise += 100 * np.finfo(stats["directions"].dtype).eps * variances.max(axis=1)
+    degrees = 3 + (n_features / 25) ** 3
+    log_determinants = n_features * np.log(noise) + np.log1p(variances.T / noise).sum(0)
+    log_peaks = (
+        np.log((rows + 1) / (rows + 1).sum())
+        + gammaln((degrees + n_features) / 2)
+        - gammaln(degrees / 2)
+        - (n_features * np.log(degrees * np.pi) + log_determinants) / 2
+    )
+    n_summed = min(n_units, n_units if n_features <= 3 else 8 if n_features <= 64 else 3)
+    return {
+        "means": prototypes + trust[:, None] * (stats["means"] - prototypes),
+        "directions": stats["directions"],
+        "variances": variances,
+        "noise": noise,
+        "log_peaks": log_peaks,
+        "degrees": degrees,
+        "n_summed": n_summed,
+        "n_summed_incomplete": min(n_summed * (3 if n_features <= 16 else 1), n_units),
+    }

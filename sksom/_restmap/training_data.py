@@ -1,0 +1,59 @@
+"""Open the rows of a fit, in memory or in Dask."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sksom._backends import Rows, TrainingRows
+from sksom._backends.engine import Engine
+from sksom._backends.stored_rows import stays_sparse
+from sksom._base import is_auto
+from sksom._core.initialization import automatic_size
+from sksom._core.sampling import Sampler
+from sksom._core.table import Table
+from sksom._core.types import Array
+from sksom._input.checks import check_grid_shape, check_total_weight
+from sksom._input.dask import check_chunk
+
+_SAMPLE_ROWS, _SAMPLE_ROWS_PER_UNIT, _LEAST_SAMPLE_ROWS = 16_384, 40, 1024
+
+
+class TrainingData(NamedTuple):
+    rows: Rows  # what batches are drawn from
+    sampler: Sampler
+    whole: TrainingRows  # the same, unless those are a sample
+    n_rows: int
+    n_features: int
+    sparse: bool
+
+
+@contextmanager
+def data_in_memory(
+    table: Table, weights: Array | None, engine: Engine, rng: np.random.Generator
+) -> Iterator[TrainingData]:
+    n_rows, n_features = table.values.shape
+    sampler = Sampler(n_rows, table.training_weights(weights), rng)
+    check_total_weight(sampler.total_weight)
+    with engine.open(table, sampler.weights) as rows:
+        sparse = stays_sparse(table.values)
+        yield TrainingData(rows, sampler, rows, sampler.n_rows, n_features, sparse)
+
+
+@contextmanager
+def data_in_dask(
+    X: Any, weights: Any, engine: Engine, rng: np.random.Generator, grid_shape: Any
+) -> Iterator[TrainingData]:
+    from sksom._backends.dask import DaskRows
+
+    shape = None if is_auto(grid_shape) else check_grid_shape(grid_shape, X.shape[1])
+    whole = DaskRows(X, weights, engine, check_chunk)
+    check_total_weight(whole.total_weight)
+    n_units = automatic_size(whole.n_rows) if shape is None else shape[0] * shape[1]
+    size = max(_SAMPLE_ROWS, round(_SAMPLE_ROWS_PER_UNIT * n_units))
+    sample, weights = whole.sample(
+        min(size, max(whole.n_rows // 4, _LEAST_SAMPLE_ROWS)), rng
+    )
+    with data_in_memory(check_chunk(sample), weights, engine, rng) as data:
+        yield data._replace(whole=whole, n_rows=whole.n_rows)
