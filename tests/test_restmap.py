@@ -255,3 +255,27 @@ def test_an_interrupted_fit_leaves_the_earlier_model(digits, monkeypatch):
 def test_the_progress_bar(capsys, verbose):
     ReSTMap(verbose=verbose, tol=0).fit(np.eye(3))
     assert ("40/40" in capsys.readouterr().err) == verbose
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_no_steps_keep_a_codebook_and_take_the_rest_from_the_rows(
+    rng, metric, dtype, method
+):
+    X, codebook = rng.normal(size=(300, 3)).astype(dtype), rng.normal(0, 3, (6, 3))
+    som = ReSTMap((2, 3), metric=metric, init=codebook, max_iter=0, output="log_activities")
+    getattr(som, method)(X)
+    assert_array_equal(som.prototypes_, codebook)
+    assert_array_equal(som.labels_, naive.distances(X, codebook, metric).argmin(axis=1))
+    assert_allclose(som.transform(X).mean(axis=0), np.log(0.1), rtol=1e-4)
+    assert np.isfinite([som.energy(X), som.score_samples(X)]).all()
+    assert som.n_iter_ == len(som.history_["radius"]) == 0
+
+
+def test_a_reused_codebook_answers_as_its_map_did_and_streams_on(digits):
+    trained = ReSTMap((5, 5)).fit(digits[:500])
+    som = ReSTMap((5, 5), init=trained.prototypes_, max_iter=0).fit(digits[:500])
+    assert_allclose(som.energy(digits), trained.energy(digits))
+    assert_allclose(som.score_samples(digits), trained.score_samples(digits))
+    assert som.partial_fit(digits[500:600]).history_["radius"].tolist() == [0.58]

@@ -56,6 +56,7 @@ class Progress:
 
     radii: list[float] = field(default_factory=list)
     energies: list[float] = field(default_factory=list)
+    radius: float = math.inf  # the latest, which a map without steps has too
     movement: float = math.inf  # in the last step, relative to the data's spread
 
 
@@ -92,7 +93,7 @@ class TrainConfig:
         )
         n_late = 1 if self.solver == "batch" else _LATE_GRADIENT_STEPS
         n_late = min(n_late, self.max_iter - t_end) * (self.self_adaptation == "late")
-        t, t_stop = 0, self.max_iter
+        t, t_stop, radius = 0, self.max_iter, self.schedule.end
         while t < t_stop:
             fallen = (t - t_start) / (t_end - t_start) if t_end > t_start else t >= t_end
             radius = self.schedule.radius(fallen, progress.radii, progress.energies)
@@ -135,9 +136,10 @@ class TrainConfig:
         indices, weights = sampler.draw(sampler.n_rows)
         waiting = sampler.rng.permutation(len(indices))
         while len(waiting):
-            ordered = progress.radii and progress.radii[-1] <= self.schedule.end
-            fallen = 1 if ordered else rows_seen / self.stream_ordering_rows
-            radius = self.schedule.radius(fallen, progress.radii, progress.energies)
+            radius = self.schedule.end
+            if progress.radius > radius:  # the map is not ordered yet
+                fallen = rows_seen / self.stream_ordering_rows
+                radius = self.schedule.radius(fallen, progress.radii, progress.energies)
             size = self._batch_rows(radius, len(waiting))
             if radius > self.schedule.end:
                 size = min(size, self.stream_ordering_rows // _STREAM_ORDERING_STEPS)

@@ -104,7 +104,8 @@ default="distances"
         remembers about 20 rows per unit, and at least 2000; 0 never stops averaging.
     max_iter : int or "auto", default="auto"
         Steps, not epochs. "auto" is 40 for the batch solver and 1000 for the others, or
-        ten times that under the energy schedule.
+        ten times that under the energy schedule. 0 keeps the prototypes of `init` exactly,
+        and takes all else from X.
     batch_size : int or "auto", default="auto"
         Rows in a step. For the batch solver, "auto" takes all of up to 4096 rows, and
         else a sample that grows as the radius falls. For the others it is 100.
@@ -405,6 +406,8 @@ default="distances"
         dtype = table.dtype if isinstance(table, Table) else working_dtype(table)
         if earlier:
             dtype = np.promote_types(dtype, earlier.fitted.prototypes.dtype)
+        elif self.max_iter == 0 and not isinstance(self.init, str):
+            dtype = np.promote_types(dtype, working_dtype(np.asarray(self.init)))
         engine = self._placement.engine(METRICS[self.metric], dtype, training=True)
         position = earlier.n_rows_seen if earlier and stream else 0
         rng = np.random.default_rng([self._draw_seed(), position])

@@ -62,7 +62,9 @@ class Fit:
         self.config = make_config(params, self._grid, warm=bool(earlier) and not stream)
         if data.whole is not data.rows:
             self.config = replace(self.config, whole_steps=_WHOLE_STEPS)
-        too_few = data.n_rows < self.config.stream_ordering_rows
+        too_few = (
+            self.config.max_iter > 0 and data.n_rows < self.config.stream_ordering_rows
+        )
         self.follows_stream = stream and (bool(earlier) or too_few)
 
     def steps(self) -> Iterable[Step]:
@@ -128,8 +130,9 @@ class Fit:
             start = np.clip(start, *bounds).astype(rows.dtype, copy=False)
         else:
             start = check_initial_prototypes(init, grid.shape, n_features, rows.dtype)
-        start = self._metric.prepare_prototypes(start)
-        return grid, MapState(start, _spanning(bounds, start))
+        codebook = self._metric.prepare_prototypes(start)
+        as_given = self._params.max_iter == 0 and not isinstance(init, str)
+        return grid, MapState(start if as_given else codebook, _spanning(bounds, codebook))
 
     def _resume(self, earlier: Checkpoint) -> tuple[Grid, MapState]:
         fitted, shape = earlier.fitted, self._params.grid_shape
@@ -143,7 +146,9 @@ class Fit:
         state = MapState(fitted.codebook(self._data.rows.dtype), bounds)
         if self._stream:
             state.progress = Progress(
-                fitted.history["radius"].tolist(), fitted.history["energy"].tolist()
+                fitted.history["radius"].tolist(),
+                fitted.history["energy"].tolist(),
+                fitted.final_radius,
             )
             state.moments, state.solver_memory = (
                 earlier.moments,

@@ -70,6 +70,7 @@ def train(
         if rate is None:
             rate = min(len(step.indices) / min(step.rows_known, _MOMENT_ROWS), 1)
         state.moments = moments.blend(sums.moments, rate)
+        state.progress.radius = step.radius
         state.progress.radii.append(step.radius)
         state.progress.energies.append(sums.energy)
 

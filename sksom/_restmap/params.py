@@ -43,7 +43,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "radius_decay": [Interval(Real, 0, 1, closed="neither")],
     "plateau_window": [AUTO, COUNT],
     "forgetting_rate": [AUTO, Interval(Real, 0, 1, closed="both")],
-    "max_iter": [AUTO, COUNT],
+    "max_iter": [AUTO, Interval(Integral, 0, None, closed="left")],
     "batch_size": [AUTO, COUNT],
     "learning_rate": [AUTO, POSITIVE],
     "tol": [NON_NEGATIVE],

@@ -343,19 +343,17 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, DeepMapEstimator):
 
     def _final_map(self, config: DeepConfig, codebook: Array, seed: int) -> ReSTMap:
         # Squared distances and one scale for all units make the energy's BMU eq. 1's.
-        som = ReSTMap(
+        return ReSTMap(
             self.grid_shape_,
             topology=self.topology,
             metric="sqeuclidean",
             self_adaptation="never",
             radius_end=config.schedule.end,
             init=codebook,
+            max_iter=0 if self.codebook == "joint" else "auto",
             assign=self.assign,
             random_state=seed,
         )
-        if self.codebook == "joint":  # one step that is too small to move anything
-            som.set_params(solver="sgd", max_iter=1, learning_rate=1e-300)
-        return som
 
     def _group_units(self, features: Table, seed: int) -> None:
         units = self.map_.labels_

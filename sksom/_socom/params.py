@@ -18,10 +18,11 @@ from sksom._restmap.params import AUTO, COUNT, NON_NEGATIVE, POSITIVE, radius_ra
 from sksom._restmap.params import CONSTRAINTS as MAP_CONSTRAINTS
 from sksom._sklearn_compat import HasMethods, Interval, StrOptions
 
-_SHARED = "topology radius_start radius_end assign max_iter learning_rate random_state"
+_SHARED = "topology radius_start radius_end assign learning_rate random_state"
 CONSTRAINTS: dict[str, list[Any]] = {
     **{name: MAP_CONSTRAINTS[name] for name in _SHARED.split()},
     "grid_shape": ["array-like"],
+    "max_iter": [AUTO, COUNT],
     "n_clusters": [None, AUTO, COUNT],
     "encoder": [str, HasMethods(["forward", "state_dict"])],
     "pretrained": ["boolean"],
