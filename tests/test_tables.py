@@ -123,6 +123,7 @@ def frames(plain):
         nullable,
         nullable.astype(object),
         numbers.astype({"count": "category"}),
+        numbers.astype({"count": pd.CategoricalDtype(ordered=True)}).set_axis([7] * 40),
         polars,
     ]
 
@@ -160,6 +161,11 @@ def test_a_column_without_values_is_named(plain, estimator):
         pd.Series(["a", "b"], dtype="category"),
         pd.Series(pd.to_datetime(["2020-01-01", "2020-01-02"])),
         pd.Series([datetime.date(2020, 1, 1)] * 2),
+        pd.Series(pd.period_range("2020", periods=2)),
+        pd.Series(pd.to_timedelta([1, 2])),
+        pd.Series([1, 2], dtype="string"),
+        pl.Series([b"1", b"2"]),
+        pl.Series([[1], [2]]),
         pl.Series(["a", None]),
         pl.Series(["a", "b"], dtype=pl.Categorical),
         pl.Series([datetime.date(2020, 1, 1)] * 2),
@@ -173,7 +179,7 @@ def test_a_text_or_date_column_is_named(column, estimator):
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_reordered_columns_are_refused(plain, estimator):
-    for frame in frames(plain)[::4]:
+    for frame in frames(plain)[::5]:
         model = estimator().fit(frame, np.arange(40) % 2)
         with pytest.raises(ValueError, match="same order"):
             model.predict(frame[["flag", "size", "count"]])

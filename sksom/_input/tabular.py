@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import date, time, timedelta
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
@@ -19,19 +20,6 @@ from sksom._sklearn_compat import container_adapter
 # Values are checked this many at a time: in the cache, and with time for Ctrl-C.
 _SLAB_VALUES = 2**18
 _DEVICE_SLAB_VALUES = 2**27
-# By name, which serves pandas and polars without importing either.
-_NOT_NUMBERS = (
-    "date",
-    "time",
-    "duration",
-    "period",
-    "str",
-    "interval",
-    "binary",
-    "list",
-    "array",
-    "enum",
-)
 
 
 def check_table(estimator: BaseEstimator, X: Any, *, reset: bool) -> Table:
@@ -109,7 +97,7 @@ def check_samples(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
 def indexable_rows(X: Any) -> Any:
     """Return X in a form whose rows can be counted and picked; data frames stay frames."""
     _refuse_other_storage(X)
-    if hasattr(X, "columns"):
+    if is_frame(X):
         return X
     if sparse.issparse(X):
         return X.tocsr()
@@ -119,10 +107,14 @@ def indexable_rows(X: Any) -> Any:
 
 def like_frame(values: Any, X: Any, names: Any) -> Any:
     """Return the values in a frame of X's library and with its index, if X is a frame."""
-    if not hasattr(X, "columns"):
+    if not is_frame(X):
         return values
     values = values.toarray() if sparse.issparse(values) else values
     return container_adapter(X).create_container(values, X, list(names))
+
+
+def is_frame(X: Any) -> bool:
+    return nw.dependencies.is_into_dataframe(X)
 
 
 def is_lazy(X: Any) -> bool:
@@ -145,23 +137,25 @@ def _refuse_other_storage(X: Any) -> None:
 
 def _with_numeric_columns(X: Any) -> Any:
     """Turn every kind of missing value into NaN, and refuse columns that are no numbers."""
-    if not hasattr(X, "columns"):
+    if not is_frame(X):
         X = _unmasked(X)
         mixed = isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2
         return _as_numbers(X) if mixed else X
-    converted = X
-    for at, (name, dtype) in enumerate(zip(X.columns, X.dtypes, strict=True)):
-        kind = str(dtype).lower()
-        if kind.startswith(_NOT_NUMBERS):
+    frame, converted = nw.from_native(X, eager_only=True), []
+    for name, dtype in frame.schema.items():
+        if dtype.is_temporal() or dtype.is_nested():
             raise _no_numbers(name, dtype)
-        if kind.startswith(("object", "categor")):
-            if not hasattr(X, "iloc"):
-                raise _no_numbers(name, dtype)
-            converted = X.copy(deep=False) if converted is X else converted
-            converted.isetitem(
-                at, _column_of_numbers(np.asarray(X.iloc[:, at], object), name)
-            )
-    return converted
+        if dtype.is_numeric() or dtype == nw.Boolean:
+            continue
+        # Objects and categories may be numbers, and so may types that narwhals lacks.
+        column = frame.get_column(name)
+        values = np.asarray(column.to_native())
+        if dtype != nw.Unknown or column.is_null().all():
+            numbers = _column_of_numbers(values.astype(object), name)
+            converted.append(nw.new_series(name, numbers, backend=frame.implementation))
+        elif values.dtype == object:
+            raise _no_numbers(name, column.to_native().dtype)
+    return frame.with_columns(converted).to_native() if converted else X
 
 
 def _as_numbers(values: Array) -> Array:

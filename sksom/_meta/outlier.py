@@ -22,7 +22,7 @@ from sksom._core.calibration import (
 )
 from sksom._core.table import Table
 from sksom._core.types import Array
-from sksom._input.tabular import indexable_rows, like_frame
+from sksom._input.tabular import indexable_rows, is_frame, like_frame
 from sksom._meta.base import CONSTRAINTS, MapWrapper, sized_map
 from sksom._meta.residuals import feature_shares, squared_from_center
 from sksom._meta.unwrap import (
@@ -170,7 +170,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         """Return -1 for each flagged row, and 1 for the others."""
         return np.where(self.decision_function(X) < 0, -1, 1)
 
-    def explain(self, X: ArrayLike, *, return_units: bool = False) -> Any:
+    def explain(self, X: Any, *, return_units: bool = False) -> Any:
         """Return each feature's share of a row's deviation from its nearest unit.
 
         A feature's deviation is its squared residual, over its variance at that unit.
@@ -191,7 +191,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         self._check_columns(X)
         fitted = fitted_map(self.estimator_)
         shares, units = feature_shares(fitted, fitted.read(X))
-        if hasattr(X, "columns"):
+        if is_frame(X):
             preprocessed = unwrap(self.estimator_)[0] or fitted.encoder_input
             names = feature_names(self.estimator_) if preprocessed else list(X.columns)
             shares = like_frame(shares, X, names)
