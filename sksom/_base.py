@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -14,6 +14,30 @@ from sksom._callbacks import CallbackSupportMixin
 FORMAT_VERSION = 3
 
 Value = TypeVar("Value")
+
+
+class PublicModule(str):
+    """The ``__module__`` of a public class: it reads "sksom", and finds the class's file.
+
+    pickle and skops store the text, which must not name a private path. `inspect` looks
+    the name up in ``sys.modules``, where it must lead to the source.
+    """
+
+    _source: str
+
+    def __new__(cls, source: str) -> Self:
+        name = super().__new__(cls, "sksom")
+        name._source = source
+        return name
+
+    def __eq__(self, other: object) -> bool:
+        return other in ("sksom", self._source) if type(other) is str else self is other
+
+    def __hash__(self) -> int:
+        return hash(self._source)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, ("sksom",)
 
 
 class Estimator(CallbackSupportMixin, BaseEstimator):

@@ -1,6 +1,7 @@
 """Life inside scikit-learn."""
 
 import importlib.util
+import inspect
 import pickle
 
 import joblib
@@ -91,6 +92,17 @@ def test_a_stored_model_holds_no_private_class(estimator, tmp_path):
     joblib.dump(fitted, tmp_path / "model")
     mapped = joblib.load(tmp_path / "model", mmap_mode="r")
     assert_array_equal(mapped.predict(X), fitted.predict(X))
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=str)
+def test_a_class_shows_its_source_and_is_stored_under_its_public_name(estimator):
+    kind = type(estimator)
+    assert "def fit(" in inspect.getsource(kind)
+    fitted = clone(estimator).fit(*load_iris(return_X_y=True))
+    for protocol in range(2, pickle.HIGHEST_PROTOCOL + 1):
+        stored = pickle.dumps(fitted, protocol)
+        assert b"sksom." not in stored
+        assert type(pickle.loads(stored)) is kind
 
 
 def test_a_newer_format_is_refused():

@@ -10,6 +10,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import assert_all_finite, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from sksom._base import PublicModule
 from sksom._callbacks import watching
 from sksom._core.grouping import spread_votes
 from sksom._core.types import Array
@@ -56,7 +57,7 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
     ['low', 'high']
     """
 
-    __module__ = "sksom"
+    __module__ = PublicModule(__name__)
     _parameter_constraints: ClassVar = {
         **CONSTRAINTS,
         "unlabeled": [None, Real, str],

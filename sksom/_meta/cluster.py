@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import has_fit_parameter
 
-from sksom._base import is_auto
+from sksom._base import PublicModule, is_auto
 from sksom._callbacks import watching
 from sksom._core.grouping import UnitGraph, group_nodes
 from sksom._core.types import Array
@@ -63,7 +63,7 @@ class SOMClusterer(ClusterMixin, MapWrapper):
     array([600, 400])
     """
 
-    __module__ = "sksom"
+    __module__ = PublicModule(__name__)
     _parameter_constraints: ClassVar = {
         **CONSTRAINTS,
         "n_clusters": [AUTO, Interval(Integral, 1, None, closed="left")],

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, OutlierMixin, clone
 from sklearn.utils.metaestimators import available_if
 
 from sksom._backends.devices import on_host
-from sksom._base import is_auto
+from sksom._base import PublicModule, is_auto
 from sksom._callbacks import Watch, watching
 from sksom._core.calibration import (
     DensityCeiling,
@@ -96,7 +96,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
     array([1])
     """
 
-    __module__ = "sksom"
+    __module__ = PublicModule(__name__)
     _held_out: Array  # the measures of the rows that set the threshold
     _records: ClassVar = {"_ceiling": DensityCeiling}
     _upgrade = staticmethod(upgrade_detector)

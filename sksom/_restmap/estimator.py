@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sksom._backends.engine import Placement
+from sksom._base import PublicModule
 from sksom._callbacks import watching
 from sksom._core.activities import Moments
 from sksom._core.density import Mixture
@@ -164,7 +165,7 @@ default="distances"
     ((24, 4), (150, 24))
     """
 
-    __module__ = "sksom"
+    __module__ = PublicModule(__name__)
     _parameter_constraints = CONSTRAINTS
     __metadata_request__score: ClassVar = {"sample_weight": False}
     _records: ClassVar = {

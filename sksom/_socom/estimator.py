@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sksom._backends.devices import require
-from sksom._base import is_auto
+from sksom._base import PublicModule, is_auto
 from sksom._callbacks import Watch, watching
 from sksom._core.grid import Grid
 from sksom._core.grouping import group_nodes
@@ -146,7 +146,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, DeepMapEstimator):
     ((1797, 20), 'figures')
     """
 
-    __module__ = "sksom"
+    __module__ = PublicModule(__name__)
     _parameter_constraints = CONSTRAINTS
     _records: ClassVar = {"_form": Form, "_design": Design}
     _upgrade = staticmethod(upgrade_socom)
