@@ -28,6 +28,7 @@ lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # The manual, in docs/_build. Building it runs the examples.
 docs: .venv/dev.installed

@@ -63,7 +63,7 @@ def watching(
         yield Watch(None, about)
         return
     with _sklearn_compat.callback_management_context(estimator):
-        context = estimator._init_callback_context(task_name, max_subtasks=n_tasks)
+        context = estimator._init_callback_context(task_name, max_subtasks=n_tasks)  # noqa: SLF001
         context.call_on_fit_task_begin(**about)
         yield Watch(context, about)
         context.call_on_fit_task_end(**about, reconstruction_attributes={})

@@ -200,6 +200,21 @@ def test_a_wrong_request_says_what_to_do(display, options, advice):
     assert not plt.get_fignums()
 
 
+def test_displays_draw_plain_arrays(rng):
+    values = rng.random((3, 4))
+    for display in [plot.UMatrixDisplay, plot.HitsDisplay]:
+        cells = display(values, topology="hexagonal").plot().cells_
+        assert_array_equal(cells.get_array(), values.ravel())
+        assert polygons(cells).shape == (12, 6, 2)
+    planes = plot.ComponentPlanesDisplay(np.dstack([values, -values]), NAMES).plot()
+    assert_array_equal(planes.ax_[1].collections[0].get_array(), -values.ravel())
+    assert len(plot.ClusterDisplay([[0, 0], [0, 1]]).plot().borders_.get_segments()) == 2
+    mosaic = plot.MosaicDisplay(values.reshape(1, 1, 3, 4)).plot()
+    assert_array_equal(mosaic.image_.get_array(), values)
+    with pytest.raises(ValueError, match="from_estimator"):
+        plot.UMatrixDisplay(ReSTMap().fit(values))
+
+
 def test_an_unfitted_map():
     with pytest.raises(NotFittedError, match="Call 'fit'"):
         plot.OverviewDisplay.from_estimator(ReSTMap())

@@ -6,6 +6,7 @@ A file holds some rows, and a list of fitted estimators with their answers for t
 
 import lzma
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
+from sksom import SOMOutlierDetector
 from sksom._base import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "stored"
@@ -44,3 +46,18 @@ def test_stored_torch_models_answer_as_they_did(version):
     X, models = pickle.loads(stored)
     for model, answers in models:
         assert_answers(model, X, answers, rtol=1e-3, atol=1e-2)
+
+
+def test_no_constant_of_the_library_moves_a_fitted_detector(monkeypatch, rng):
+    X = rng.normal(size=(300, 5))
+    new = np.where(rng.random(X.shape) < 0.1, np.nan, 3 * X)
+    stored = pickle.dumps(SOMOutlierDetector(random_state=0).fit(X))
+    before = pickle.loads(stored).decision_function(new)
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("sksom._core.", "sksom._meta.", "sksom._restmap.")):
+            for constant, value in list(vars(module).items()):
+                if constant.isupper() and isinstance(value, int | float):
+                    monkeypatch.setattr(module, constant, 2 * value)
+    assert_allclose(pickle.loads(stored).decision_function(new), before)
+    refitted = SOMOutlierDetector(random_state=0).fit(X)
+    assert not np.allclose(refitted.decision_function(new), before)

@@ -48,7 +48,7 @@ class Sums(NamedTuple):
 
         observed = None
         if self.observed is not None or other.observed is not None:
-            observed = mixed(self._by_column, other._by_column)
+            observed = mixed(self.mass_by_column, other.mass_by_column)
         return Sums(
             mixed(self.pull, other.pull),
             mixed(self.mass, other.mass),
@@ -59,5 +59,5 @@ class Sums(NamedTuple):
         )
 
     @property
-    def _by_column(self) -> Array:
+    def mass_by_column(self) -> Array:
         return self.mass[:, None] if self.observed is None else self.observed

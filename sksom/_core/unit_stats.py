@@ -86,7 +86,7 @@ class UnitStats(NamedTuple):
         """Add another summary, in place."""
         for unit in np.flatnonzero(other.weights).tolist():
             weight = other.weights[unit]
-            moments = other.means[unit], other.scatter[unit] / weight, other._spread(unit)
+            moments = other.means[unit], other.scatter[unit] / weight, other.spread(unit)
             self._add(unit, other.counts[unit], weight, *moments)
 
     def _add(
@@ -103,7 +103,7 @@ class UnitStats(NamedTuple):
         total, scatter = old + new, new * variance
         if old > 0:
             separation = self.means[unit] - mean
-            parts = [spread, separation, self._spread(unit)]
+            parts = [spread, separation, self.spread(unit)]
             shares = [new / total, old / total * new / total, old / total]
             scaled = [
                 float(share) ** 0.5 * part
@@ -121,7 +121,7 @@ class UnitStats(NamedTuple):
         self.directions[unit, : len(variances)] = directions
         self.spectrum[unit, : len(variances)] = total * variances
 
-    def _spread(self, unit: int) -> Array:
+    def spread(self, unit: int) -> Array:
         deviations = np.sqrt(self.spectrum[unit] / self.weights[unit])
         return deviations.astype(self.directions.dtype)[:, None] * self.directions[unit]
 

@@ -15,7 +15,7 @@ def check_lazy(estimator: BaseEstimator, X: Any, *, reset: bool) -> Any:
     """Return X as a Dask array whose chunks hold whole rows. Nothing is computed."""
     if hasattr(X, "columns"):
         # An empty frame has the names and types; a row of NaN passes the checks.
-        example = X._meta.reindex([0])
+        example = X._meta.reindex([0])  # noqa: SLF001
         dtype = check_table(estimator, example, reset=reset).dtype
         return X.astype(dtype).to_dask_array()
     if np.isnan(X.shape[1:]).any():

@@ -449,5 +449,5 @@ default="distances"
     @classmethod
     def _attributes_so_far(cls, fit: Fit) -> dict[str, Any]:
         blank = cls.__new__(cls)
-        blank._set_fitted(*fit.result())
+        blank._set_fitted(*fit.result())  # noqa: SLF001
         return blank.__dict__

@@ -152,12 +152,12 @@ class ArrayRows(StoredRows):
             return (shares @ energy.best(self._exact_distances(block))[1],)
 
         # Squared distances let each BMU's rows be summed first and spread after.
-        moments, *by_bmu = self._total(task, codebook)
+        moments, *by_bmu = self.total(task, codebook)
         smoother = energy.smoother
         toward, mass, *observed = (
             smoother.convolve(smoother.corrections * sums) for sums in by_bmu
         )
-        (value,) = self._probe()._total(probe, codebook)
+        (value,) = self._probe().total(probe, codebook)
         masses = xp.module.stack([mass[:, 0]] * 3)
         return self._sums(
             codebook, moments, value, energy.common, masses, toward, *observed
@@ -184,7 +184,7 @@ class ArrayRows(StoredRows):
             pulled = (((part * shares[:, None]).T @ strength).T for part in parts)
             return moments, shares @ values, xp.module.stack([mass, *sizes]), *pulled
 
-        moments, value, *sums = self._total(task, codebook)
+        moments, value, *sums = self.total(task, codebook)
         return self._sums(codebook, moments, value, energy.common, *sums)
 
     def _sums(
@@ -236,14 +236,14 @@ class ArrayRows(StoredRows):
             rows = replace(self, indices=xp.put_indices(self.indices))
 
         def run(part: slice) -> tuple[Values, ...]:
-            block = rows._block(part, codebook)
+            block = rows.block(part, codebook)
             if shares is None:
                 return task(block, xp.module.full_like(block.lift, 1 / total))
             return task(block, shares[part])
 
         return xp.map(run, self.n_rows, max(size, _LEAST_BLOCK_ROWS))
 
-    def _total(self, task: Task, codebook: Codebook) -> Iterable[Values]:
+    def total(self, task: Task, codebook: Codebook) -> Iterable[Values]:
         def add(totals: Iterable[Values], parts: Iterable[Values]) -> Any:
             return [total + part for total, part in zip(totals, parts, strict=True)]
 
@@ -253,7 +253,7 @@ class ArrayRows(StoredRows):
         answers = zip(*self._map(task, codebook, row_size), strict=True)
         return codebook.xp.fetch(*map(codebook.xp.module.concatenate, answers))
 
-    def _block(self, rows: slice, codebook: Codebook) -> DenseBlock:
+    def block(self, rows: slice, codebook: Codebook) -> DenseBlock:
         xp, cosine = codebook.xp, self.metric.spherical
         if stays_sparse(self.X):
             values = self._prepared(self._given(rows)).astype(xp.dtype, copy=False)

@@ -111,7 +111,7 @@ class NumbaRows(StoredRows):
         pull -= _column(mass, self.dtype) * centered
 
         probe = self._probe()
-        energy = probe.energies(prototypes, objective)[1] @ probe._shares()
+        energy = probe.energies(prototypes, objective)[1] @ probe.shares()
         return Sums(pull, mass, mass, moments, float(energy))
 
     def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
@@ -130,7 +130,7 @@ class NumbaRows(StoredRows):
         bmus, energies, moments = self._energy_bmus(prototypes, objective)
         floor = objective.floor if self.metric.root else 0.0
         pulls = self._pulls(prototypes, bmus, objective.neighborhood, floor)
-        return Sums(*pulls, moments, float(energies @ self._shares()))
+        return Sums(*pulls, moments, float(energies @ self.shares()))
 
     def _pulls_densely(self, neighborhood: Neighborhood) -> bool:
         """Tell whether wide rows pull on so many units that a matrix product is faster."""
@@ -176,7 +176,7 @@ class NumbaRows(StoredRows):
         pull, totals = np.zeros(prototypes.shape, self.dtype), np.zeros((2, n_units))
         model = (_read_only(prototypes), neighborhood, _corrections(neighborhood), floor)
         taps = min(len(neighborhood.row_offsets) * len(neighborhood.col_offsets), n_units)
-        shares = self._shares()
+        shares = self.shares()
         for rows in self._slabs(self._slab_rows):
             span = self._span(rows)._replace(weights=_read_only(shares[rows]))
             inputs = (span, *group_by_unit(bmus[rows], n_units), *model)
@@ -229,7 +229,7 @@ class NumbaRows(StoredRows):
         rows = min(int(work) // work_per_row, self._slab_rows)
         return codebook.block * max(rows // codebook.block, 1)
 
-    def _shares(self) -> Array:
+    def shares(self) -> Array:
         return self._weights_of(slice(0, self.n_rows)) / self._total_weight
 
 

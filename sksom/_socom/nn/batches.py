@@ -100,7 +100,7 @@ class Batches:
         if device.type == "cuda":
             native = torch.cuda.get_device_capability(device)[0] >= 8
         else:
-            native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+            native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()  # noqa: SLF001
         if not native or self.config.kind == "table":
             return nullcontext()
         return torch.autocast(device.type, torch.bfloat16)

@@ -84,7 +84,7 @@ class Encoder(nn.Module):
 
     def set_norm_momentum(self, momentum: float) -> None:
         for module in self.modules():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):  # noqa: SLF001
                 module.momentum = momentum
 
     def _probe(self, design: Design) -> int:
