@@ -213,3 +213,11 @@ def test_weights_are_routed(plain, rng):
             shares = weights[30:] if weighted else None
             score = np.average(expected.score_samples(plain[30:]), weights=shares)
             assert found["test_score"][0] == pytest.approx(score)
+
+
+@pytest.mark.parametrize("labels", [[0.0, 1.0, np.nan], [0, 1, None]])
+def test_a_column_may_be_labelled_as_missing(plain, labels):
+    frame = pd.DataFrame(plain, columns=labels).astype(object)
+    assert_array_equal(
+        ReSTMap((2, 2)).fit(frame).prototypes_, ReSTMap((2, 2)).fit(plain).prototypes_
+    )

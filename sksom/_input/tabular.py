@@ -25,16 +25,23 @@ _DEVICE_SLAB_VALUES = 2**27
 def check_table(estimator: BaseEstimator, X: Any, *, reset: bool) -> Table:
     """Return X as a table of numbers, in its own type and if possible without a copy."""
     tags = get_tags(estimator).input_tags
+    formats = "csr" if tags.sparse else False
     _refuse_other_storage(X)
     if is_tensor(X) and X.ndim == 2 and not X.is_complex():
         check_columns(estimator, X.shape, reset=reset)
         values = X.detach()
+    elif is_frame(X):
+        numbers = _with_numeric_columns(X)
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+        values = check_array(numbers, accept_sparse=formats, ensure_all_finite=False)
     else:
+        X = _unmasked(on_host(X))
+        mixed = isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2
         values = validate_data(
             estimator,
-            _with_numeric_columns(on_host(X)),
+            _as_numbers(X) if mixed else X,
             reset=reset,
-            accept_sparse="csr" if tags.sparse else False,
+            accept_sparse=formats,
             ensure_all_finite=False,
         )
     table = as_checked(values, training=reset)
@@ -136,26 +143,28 @@ def _refuse_other_storage(X: Any) -> None:
 
 
 def _with_numeric_columns(X: Any) -> Any:
-    """Turn every kind of missing value into NaN, and refuse columns that are no numbers."""
-    if not is_frame(X):
-        X = _unmasked(X)
-        mixed = isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2
-        return _as_numbers(X) if mixed else X
-    frame, converted = nw.from_native(X, eager_only=True), []
-    for name, dtype in frame.schema.items():
+    """Turn every kind of null in a frame into NaN, and refuse what is no number."""
+    frame, converted = nw.from_native(X, eager_only=True), {}
+    for at, (name, dtype) in enumerate(frame.schema.items()):
         if dtype.is_temporal() or dtype.is_nested():
             raise _no_numbers(name, dtype)
         if dtype.is_numeric() or dtype == nw.Boolean:
             continue
         # Objects and categories may be numbers, and so may types that narwhals lacks.
-        column = frame.get_column(name)
+        column = frame[:, at]
         values = np.asarray(column.to_native())
-        if dtype != nw.Unknown or column.is_null().all():
-            numbers = _column_of_numbers(values.astype(object), name)
-            converted.append(nw.new_series(name, numbers, backend=frame.implementation))
-        elif values.dtype == object:
+        if dtype != nw.Unknown or (values.dtype == object and column.is_null().all()):
+            converted[at] = _column_of_numbers(values.astype(object), name)
+        elif values.dtype.kind not in "biuf":
             raise _no_numbers(name, column.to_native().dtype)
-    return frame.with_columns(converted).to_native() if converted else X
+    if not converted:
+        return X
+    # By position, since pandas allows labels such as NaN that equal nothing.
+    columns = [
+        converted[at] if at in converted else frame[:, at].cast(nw.Float64).to_numpy()
+        for at in range(frame.shape[1])
+    ]
+    return np.column_stack(columns)
 
 
 def _as_numbers(values: Array) -> Array:
