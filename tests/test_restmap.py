@@ -267,6 +267,8 @@ def test_no_steps_keep_a_codebook_and_take_the_rest_from_the_rows(
     som = ReSTMap((2, 3), metric=metric, init=codebook, max_iter=0, output="log_activities")
     getattr(som, method)(X)
     assert_array_equal(som.prototypes_, codebook)
+    som.set_params(warm_start=True).fit(X)
+    assert_array_equal(som.prototypes_, codebook)
     assert_array_equal(som.labels_, naive.distances(X, codebook, metric).argmin(axis=1))
     assert_allclose(som.transform(X).mean(axis=0), np.log(0.1), rtol=1e-4)
     assert np.isfinite([som.energy(X), som.score_samples(X)]).all()

@@ -270,7 +270,8 @@ default="distances"
         A new map orders itself over its first 10 rows per unit (at least 1000, and five
         times that for "sgd" and "adam"), so those should be a fair sample. A first batch
         of that size is trained as in `fit`; otherwise `max_iter` and `phases` do not
-        apply. After that the map follows the stream at `forgetting_rate`.
+        apply. After that the map follows the stream at `forgetting_rate`. So does a
+        codebook that `max_iter=0` has kept through the first batch.
 
         Parameters
         ----------

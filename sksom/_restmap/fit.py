@@ -51,6 +51,7 @@ class Fit:
     ) -> None:
         self._params, self._data, self._stream = params, data, stream
         self._metric = METRICS[params.metric]
+        self._keeps_init = params.max_iter == 0 and not isinstance(params.init, str)
         # A warm start takes over the prototypes alone.
         self._past = earlier if stream else None
         self._rows_before = self._past.n_rows_seen if self._past else 0
@@ -62,9 +63,7 @@ class Fit:
         self.config = make_config(params, self._grid, warm=bool(earlier) and not stream)
         if data.whole is not data.rows:
             self.config = replace(self.config, whole_steps=_WHOLE_STEPS)
-        too_few = (
-            self.config.max_iter > 0 and data.n_rows < self.config.stream_ordering_rows
-        )
+        too_few = data.n_rows < self.config.stream_ordering_rows and not self._keeps_init
         self.follows_stream = stream and (bool(earlier) or too_few)
 
     def steps(self) -> Iterable[Step]:
@@ -131,8 +130,9 @@ class Fit:
         else:
             start = check_initial_prototypes(init, grid.shape, n_features, rows.dtype)
         codebook = self._metric.prepare_prototypes(start)
-        as_given = self._params.max_iter == 0 and not isinstance(init, str)
-        return grid, MapState(start if as_given else codebook, _spanning(bounds, codebook))
+        return grid, MapState(
+            start if self._keeps_init else codebook, _spanning(bounds, codebook)
+        )
 
     def _resume(self, earlier: Checkpoint) -> tuple[Grid, MapState]:
         fitted, shape = earlier.fitted, self._params.grid_shape
@@ -143,7 +143,12 @@ class Fit:
                 "goes on learning. Call fit with warm_start=False for a new map."
             )
         bounds = _spanning(self._data.whole.bounds(), fitted.bounds)
-        state = MapState(fitted.codebook(self._data.rows.dtype), bounds)
+        dtype, as_given = (
+            self._data.rows.dtype,
+            self._params.max_iter == 0 and not self._stream,
+        )
+        start = fitted.prototypes.astype(dtype) if as_given else fitted.codebook(dtype)
+        state = MapState(start, bounds)
         if self._stream:
             state.progress = Progress(
                 fitted.history["radius"].tolist(),
