@@ -33,6 +33,9 @@ class PublicModule(str):
     def __eq__(self, other: object) -> bool:
         return other in ("sksom", self._source) if type(other) is str else self is other
 
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
     def __hash__(self) -> int:
         return hash(self._source)
 
@@ -78,6 +81,12 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
         if not allowed.is_satisfied_by(value):
             raise ValueError(f"{name} must be {allowed}, got {value!r}.")
         return value
+
+    def _snapshot(self) -> Self:
+        """Return a shallow copy, which later fits leave as it is."""
+        snapshot = object.__new__(type(self))
+        snapshot.__dict__.update(self.__dict__)
+        return snapshot
 
     def _draw_seed(self) -> int:
         """Return a seed from `random_state`, never from NumPy's global generator."""

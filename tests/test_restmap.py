@@ -281,3 +281,10 @@ def test_a_reused_codebook_answers_as_its_map_did_and_streams_on(digits):
     assert_allclose(som.energy(digits), trained.energy(digits))
     assert_allclose(som.score_samples(digits), trained.score_samples(digits))
     assert som.partial_fit(digits[500:600]).history_["radius"].tolist() == [0.58]
+
+
+def test_a_fitted_map_outlives_the_next_fit(digits):
+    som = ReSTMap((3, 3)).fit(digits)
+    fitted, labels = som.__sksom_map__(), som.labels_
+    som.fit(digits[:, :5])
+    assert_array_equal(fitted.predict(digits), labels)

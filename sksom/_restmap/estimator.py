@@ -371,7 +371,7 @@ default="distances"
             n_iter=self.n_iter_,
             assign=self._checked("assign"),
             placement=self._placement,
-            check=self._check,
+            check=self._snapshot()._check,  # noqa: SLF001
             feature_names=getattr(self, "feature_names_in_", None),
         )
 

@@ -294,7 +294,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, DeepMapEstimator):
             history=self.history_,
             n_iter=self.n_iter_,
             assign=self._checked("assign"),
-            check=self._encode,
+            check=self._snapshot()._encode,  # noqa: SLF001
             feature_names=self._column_names("embedding"),
             encoder_input=EncoderInput(
                 form.shape if form.is_image else None,

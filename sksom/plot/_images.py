@@ -176,13 +176,16 @@ def _tiled(images: Array, side: int) -> Array:
 
 
 def _drawable(
-    X: ArrayLike, known: EncoderInput | None, image_shape: tuple[int, ...] | None, at: Array
+    X: ArrayLike,
+    encoded: EncoderInput | None,
+    image_shape: tuple[int, ...] | None,
+    at: Array,
 ) -> Array:
     """Return some images with the channels last: three colours, or else one grey."""
     images, channels = np.asarray(indexable_rows(X)), "auto"
-    shape = known.image_shape if known and image_shape is None else None
-    if known and shape and images.shape[1:] in [shape, (math.prod(shape),)]:
-        image_shape, channels = known
+    shape = encoded.image_shape if encoded and image_shape is None else None
+    if encoded and shape and images.shape[1:] in [shape, (math.prod(shape),)]:
+        image_shape, channels = encoded
     samples = training_samples(images, image_shape, channels)
     if not samples.form.is_image:
         raise ValueError("X has flat rows. Pass image_shape to draw them as images.")
