@@ -47,6 +47,7 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
     """Stores parameters, plain values and NumPy arrays, and no private class."""
 
     random_state: int | np.random.RandomState | None
+    _parameter_constraints: ClassVar[dict[str, list[Any]]]
     # The attributes that hold a record, which is stored as a dictionary of its fields.
     _records: ClassVar[dict[str, type]] = {}
 

@@ -8,6 +8,7 @@ on "sqeuclidean", or 1 - cosine similarity for a cosine map.
 
 from collections.abc import Iterator
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -249,7 +250,7 @@ def neighborhood_preservation_scorer(
     return neighborhood_preservation(estimator, X)
 
 
-def purity_scorer(estimator: BaseEstimator, X: ArrayLike, y: ArrayLike) -> float:
+def purity_scorer(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
     """Return the `purity_score` of the estimator's predictions, for ``scoring=``.
 
     Examples

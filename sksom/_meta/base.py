@@ -35,7 +35,7 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
     """Leaves the checks on values to the map, so that it alone decides what it takes."""
 
     estimator: BaseEstimator | None
-    estimator_: BaseEstimator
+    estimator_: Any
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "estimator_")

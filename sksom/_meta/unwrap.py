@@ -26,7 +26,7 @@ def unwrap(estimator: BaseEstimator) -> tuple[list[Pipeline], MapEstimator]:
         check_is_fitted(estimator)
     if isinstance(estimator, MapEstimator):
         return [], estimator
-    if isinstance(estimator, Estimator):
+    if isinstance(estimator, Estimator) and hasattr(estimator, "estimator_"):
         return unwrap(estimator.estimator_)
     if hasattr(estimator, "best_estimator_"):
         return unwrap(estimator.best_estimator_)
@@ -76,7 +76,9 @@ def outermost(estimator: BaseEstimator) -> BaseEstimator:
     if isinstance(estimator, Pipeline):
         return outermost(estimator[-1])
     return (
-        outermost(estimator.best_estimator_) if hasattr(estimator, "refit") else estimator
+        outermost(estimator.best_estimator_)
+        if hasattr(estimator, "best_estimator_")
+        else estimator
     )
 
 
@@ -87,7 +89,7 @@ def is_frozen(estimator: BaseEstimator) -> bool:
     return isinstance(estimator, FrozenEstimator)
 
 
-def seeded_clone(estimator: BaseEstimator, seed: int | None) -> BaseEstimator:
+def seeded_clone(estimator: BaseEstimator, seed: int | None) -> Any:
     """Return an unfitted copy, with the seed wherever the user has set none."""
     copy = clone(estimator)
     if not isinstance(copy, FrozenEstimator):
