@@ -1,12 +1,14 @@
 """Random batches of rows."""
 
+from functools import cached_property
+
 import numpy as np
 
 from sksom._core.types import Array
 
 
 class Sampler:
-    """Draws rows in proportion to their weights, and never a row of weight 0."""
+    """Draws batches that stand for all weighted rows, and never a row of weight 0."""
 
     def __init__(
         self, n_rows: int, weights: Array | None, rng: np.random.Generator
@@ -15,7 +17,6 @@ class Sampler:
         self.n_rows = n_rows if weights is None else int(np.count_nonzero(weights))
         self.total_weight = float(n_rows if weights is None else weights.sum())
         self.weights = weights
-        self._cumulative = None if weights is None else np.cumsum(weights)
 
     def draw(self, size: int) -> tuple[Array, Array]:
         """Return indices and weights of ``size`` rows, or of all if there are fewer."""
@@ -25,11 +26,29 @@ class Sampler:
             indices = np.flatnonzero(self.weights)
             return indices, self.weights[indices]
         share = stratified_shares(size, self.rng)
-        if self._cumulative is None:
-            indices = (share * self.n_rows).astype(np.intp)
-        else:
-            indices = self._cumulative.searchsorted(share * self._cumulative[-1], "right")
-        return indices, np.full(size, self.total_weight / size)
+        if self.weights is None:
+            return (share * self.n_rows).astype(np.intp), np.full(size, self.n_rows / size)
+        indices = self._cumulative.searchsorted(share * self._cumulative[-1], "right")
+        weights = self.weights[indices]
+        return indices, weights / chances(weights, self.n_rows, self.total_weight) / size
+
+    def spread_evenly(self, size: int) -> Array:
+        """Return the indices of some rows from all over the data, always the same."""
+        unweighted = Sampler(self.n_rows, None, np.random.default_rng(0))
+        places = np.unique(unweighted.draw(size)[0])
+        return places if self.weights is None else np.flatnonzero(self.weights)[places]
+
+    @cached_property
+    def _cumulative(self) -> Array:
+        return np.cumsum(chances(np.asarray(self.weights), self.n_rows, self.total_weight))
+
+
+def chances(weights: Array, n_rows: int, total_weight: float) -> Array:
+    """Return each row's chance to be drawn: half by weight, and half by being a row.
+
+    By weight alone, one heavy row would fill every batch and starve the others.
+    """
+    return (weights / total_weight + (weights > 0) / n_rows) / 2
 
 
 def stratified_shares(size: int, rng: np.random.Generator) -> Array:
