@@ -32,7 +32,8 @@ def upgrade_restmap(state: State, version: int) -> State:
             "_mixture": _mixture_of_format_2(
                 stats, prototypes, state.pop("_prior_variance")
             ),
-            "_unit_stats": stats,
+            "_unit_stats": _unit_stats_of_format_2(stats, state["_bounds"]),
+            "_n_recent_extremes": 0.0,
             "_moments": {"mean": mean, "mean_square": mean_square},
             "_n_rows_seen": state.pop("_rows_seen"),
         }
@@ -85,6 +86,28 @@ def _mixture_of_format_2(stats: State, prototypes: Any, prior: float) -> State:
         "noise": noise,
         "log_peaks": log_peaks,
         "degrees": degrees,
+        "scales": np.ones(n_features),
         "n_summed": n_summed,
         "n_summed_incomplete": min(n_summed * (3 if n_features <= 16 else 1), n_units),
+        "gate_width": 1.0,
+        "gate_degrees": degrees,
+        "version": 1,
+    }
+
+
+def _unit_stats_of_format_2(stats: State, bounds: Any) -> State:
+    weights, directions = stats["weights"], stats["directions"]
+    shares = np.divide(1, weights, out=np.zeros(len(weights)), where=weights > 0)
+    along = np.sqrt(shares[:, None] * stats["spectrum"]).astype(directions.dtype)
+    factors, ranges = along[:, :, None] * directions, bounds[1] - bounds[0]
+    leftover = np.maximum(stats["scatter"] - stats["spectrum"].sum(axis=1), 0) * shares
+    spread = leftover[:, None] * (ranges > 0) / max(np.count_nonzero(ranges), 1)
+    return {
+        "counts": stats["counts"],
+        "weights": weights,
+        "means": stats["means"],
+        "variances": np.einsum("urk,urk->uk", factors, factors) + spread,
+        "factors": factors,
+        "ranges": np.maximum(ranges, 1e-30).astype(directions.dtype),
+        "steps": np.where(ranges > 0, 0.0, np.inf),  # continuous, unless constant
     }

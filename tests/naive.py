@@ -61,12 +61,17 @@ def pull_and_mass(X, weights, prototypes, strengths):
     return pull / weights.sum(), weights @ strengths / weights.sum()
 
 
+def scale_matrices(mixture):
+    return [
+        (directions.T * variances @ directions + noise * np.eye(len(mixture.scales)))
+        * np.outer(mixture.scales, mixture.scales)
+        for directions, variances, noise in zip(*mixture[1:4], strict=True)
+    ]
+
+
 def component_log_densities(X, mixture):
-    columns = []
-    for mean, directions, variances, noise in zip(*mixture[:4], strict=True):
-        shape = directions.T @ np.diag(variances) @ directions + noise * np.eye(len(mean))
-        columns.append(multivariate_t(mean, shape, df=mixture.degrees).logpdf(X))
-    return np.transpose(columns)
+    units = zip(mixture.means, scale_matrices(mixture), strict=True)
+    return np.transpose([multivariate_t(*u, df=mixture.degrees).logpdf(X) for u in units])
 
 
 def topographic_error(X, prototypes, on_grid):

@@ -121,10 +121,10 @@ def test_the_final_statistics_cover_every_row():
     assert_allclose(som.transform(SORTED).mean(axis=0), np.log(0.1))
     units = som.predict(SORTED)
     for unit in np.unique(units)[:3]:
-        members, cells = SORTED[units == unit], som._unit_stats
-        assert_allclose(cells.means[unit], members.mean(axis=0))
-        scatter = cells.directions[unit].T * cells.spectrum[unit] @ cells.directions[unit]
-        assert_allclose(scatter / len(members), np.cov(members.T, ddof=0), atol=1e-9)
+        members, stats = SORTED[units == unit], som._unit_stats
+        assert_allclose(stats.means[unit], members.mean(axis=0))
+        covariance = stats.factors[unit].T @ stats.factors[unit]
+        assert_allclose(covariance, np.cov(members.T, ddof=0), atol=1e-9)
 
 
 @pytest.mark.parametrize(

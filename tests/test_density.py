@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 
 from sksom import ReSTMap
+from sksom._backends.row_groups import row_group
 from sksom._core.unit_stats import UnitStats
 
 
@@ -81,14 +82,14 @@ def test_weights_count_as_rows_whatever_their_unit(rng):
 def test_a_summary_built_in_pieces_has_the_covariance_of_the_whole(rng, n_features):
     X = rng.normal(size=(400, 6)) @ rng.normal(size=(6, n_features)) + 50
     weights = rng.uniform(0.1, 2, 400)
-    cells = UnitStats.empty(X[:1])
+    stats = UnitStats.empty(X[:1], np.array([X.min(0), X.max(0)]), np.zeros(n_features))
     for part in np.split(np.arange(400), [1, 3, 150]):
-        cells.absorb(0, X[part], weights[part])
+        stats.add(0, row_group(X[part], weights[part], stats.ranges))
     covariance = np.cov(X.T, aweights=weights, bias=True)
-    rebuilt = cells.directions[0].T * cells.spectrum[0] @ cells.directions[0]
-    assert_allclose(cells.means[0], np.average(X, axis=0, weights=weights))
-    assert_allclose(rebuilt / weights.sum(), covariance, atol=1e-6)
-    assert cells.scatter[0] / weights.sum() == pytest.approx(np.trace(covariance))
+    assert_allclose(stats.means[0], np.average(X, axis=0, weights=weights))
+    assert_allclose(stats.factors[0].T @ stats.factors[0], covariance, atol=1e-6)
+    assert_allclose(stats.variances[0], np.diag(covariance))
+    assert stats.counts[0] == pytest.approx(weights.sum() ** 2 / (weights**2).sum())
 
 
 @pytest.mark.parametrize("forgetting_rate", ["auto", 0.005])

@@ -21,9 +21,9 @@ IRIS, SPECIES = load_iris(return_X_y=True)
 def hidden(X, share, seed=0):
     """Hide cells at random, but leave each row one."""
     rng = np.random.default_rng(seed)
-    gaps = rng.random(X.shape) < share
-    gaps[np.arange(len(X)), rng.integers(X.shape[1], size=len(X))] = False
-    return np.where(gaps, np.nan, X)
+    missing = rng.random(X.shape) < share
+    missing[np.arange(len(X)), rng.integers(X.shape[1], size=len(X))] = False
+    return np.where(missing, np.nan, X)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine"])
@@ -43,8 +43,8 @@ def test_distances_cover_the_observed_columns(metric):
 def test_only_observed_values_pull(rng):
     X, prototypes = hidden(rng.normal(size=(50, 3)), 0.4), rng.normal(size=(6, 3))
     g = naive.neighborhood(naive.grid_distances(2, 3), 1)
-    gaps = X[:, None] - prototypes
-    distances = np.sqrt(3 * np.nanmean(gaps**2, axis=2))
+    missing = X[:, None] - prototypes
+    distances = np.sqrt(3 * np.nanmean(missing**2, axis=2))
     objective = Objective(Grid(2, 3).neighborhood(1), np.ones(6), np.zeros(6), floor=1e-9)
     with Engine(METRICS["euclidean"], X.dtype, None, 1).open(
         as_checked(X, training=True)
@@ -57,7 +57,7 @@ def test_only_observed_values_pull(rng):
             ),
         ]
     for sums, strengths in cases:
-        assert_allclose(sums.pull, np.nansum(strengths[..., None] * gaps, axis=0) / 50)
+        assert_allclose(sums.pull, np.nansum(strengths[..., None] * missing, axis=0) / 50)
         assert_allclose(sums.observed, strengths.T @ ~np.isnan(X) / 50)
 
 
@@ -74,36 +74,39 @@ def test_the_density_is_marginalised_and_missing_values_get_their_expected_value
         naive.component_log_densities(mixture.means, mixture)
     )
     for row, score, filled in zip(X, som.score_samples(X), som.impute(X), strict=True):
-        seen, terms, means = ~np.isnan(row), [], []
-        for mean, directions, variances, noise in zip(*mixture[:4], strict=True):
-            shape = directions.T * variances @ directions + noise * np.eye(4)
+        seen, terms, votes, means = ~np.isnan(row), [], [], []
+        for mean, shape in zip(mixture.means, naive.scale_matrices(mixture), strict=True):
             block = shape[np.ix_(seen, seen)]
             terms.append(
                 multivariate_t(mean[seen], block, mixture.degrees).logpdf(row[seen])
             )
+            gate = multivariate_t(
+                mean[seen], mixture.gate_width * block, mixture.gate_degrees
+            )
+            votes.append(gate.logpdf(row[seen]))
             means.append(mean + shape[:, seen] @ np.linalg.solve(block, (row - mean)[seen]))
         assert score == pytest.approx(logsumexp(weights + terms))
-        assert_allclose(filled, softmax(weights + terms) @ means)
+        assert_allclose(filled, softmax(weights + votes) @ means)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_impute_beats_column_means_and_leaves_the_rest_alone(digits, metric):
     X = hidden(digits, 0.2)
-    gaps, filled = np.isnan(X), ReSTMap(metric=metric).fit(X).impute(X)
-    assert_array_equal(filled[~gaps], digits[~gaps])
-    by_means = np.linalg.norm((np.nanmean(X, axis=0) - digits)[gaps])
-    assert np.linalg.norm((filled - digits)[gaps]) < 0.7 * by_means
-    assert np.isnan(X).sum() == gaps.sum()
+    missing, filled = np.isnan(X), ReSTMap(metric=metric).fit(X).impute(X)
+    assert_array_equal(filled[~missing], digits[~missing])
+    by_means = np.linalg.norm((np.nanmean(X, axis=0) - digits)[missing])
+    assert np.linalg.norm((filled - digits)[missing]) < 0.7 * by_means
+    assert np.isnan(X).sum() == missing.sum()
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1e3])
 @pytest.mark.parametrize("n_features", [4, 30])
-@pytest.mark.parametrize("training_gaps", [0, 0.2])
-def test_rows_are_not_flagged_just_for_missing_values(scale, n_features, training_gaps):
+@pytest.mark.parametrize("training_missing", [0, 0.2])
+def test_rows_are_not_flagged_just_for_missing_values(scale, n_features, training_missing):
     X = scale * make_blobs(3000, n_features, random_state=0)[0]
     detector = SOMOutlierDetector(false_alarm_rate=0.1, random_state=0)
-    detector.fit(hidden(X[:1500], training_gaps))
-    for share in [training_gaps, 0.3, 0.7]:
+    detector.fit(hidden(X[:1500], training_missing))
+    for share in [training_missing, 0.3, 0.7]:
         assert np.mean(detector.predict(hidden(X[1500:], share, 1)) == -1) < 0.16
     odd = hidden(X[1500:1600] + 30 * scale, 0.5)
     assert (detector.predict(odd) == -1).all()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from sksom._backends.threads import Workers
 from sksom._core.activities import Moments
 from sksom._core.density import Mixture
 from sksom._core.energy import Objective, Sums
@@ -59,8 +60,13 @@ class Rows(TrainingRows, Protocol):
     def dtype(self) -> np.dtype:
         """The precision of all work, and of the prototypes that are passed in."""
 
+    @property
+    def workers(self) -> Workers: ...
+
     def take(self, indices: Array, weights: Array | None = None) -> Self:
         """Return a batch of these rows, with new weights."""
+
+    def reweighted(self, weights: Array) -> Self: ...
 
     def to_numpy(self) -> Array:
         """Return the rows themselves. Only small batches are asked."""

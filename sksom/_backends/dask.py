@@ -15,9 +15,10 @@ from scipy import sparse
 
 from sksom._backends import Assignment
 from sksom._backends.engine import Engine
+from sksom._backends.stored_rows import cells_beyond
 from sksom._core.activities import Moments
 from sksom._core.energy import Objective, Sums
-from sksom._core.sampling import stratified_shares
+from sksom._core.sampling import chances, stratified_shares
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._core.unit_stats import UnitStats
@@ -25,6 +26,7 @@ from sksom._core.unit_stats import UnitStats
 _FAN_IN = 8
 
 Check = Callable[[Any], Table]
+Read = Callable[[Any, Array | None], tuple[Table, Array]]
 
 
 class _Census(NamedTuple):
@@ -36,11 +38,22 @@ class _Census(NamedTuple):
 class DaskRows:
     """Counts the rows when it is made. Empty chunks play no part after that."""
 
-    def __init__(self, X: da.Array, weights: Any, engine: Engine, check: Check) -> None:
+    def __init__(
+        self,
+        X: da.Array,
+        weights: Any,
+        engine: Engine,
+        check: Check,
+        limits: Array | None = None,
+    ) -> None:
+        """Rows with a value beyond ``limits`` get the weight 0."""
         if weights is not None:
             X, weights = _aligned(X, weights)
         # Dask runs a task on each core already.
-        self._engine, self._check = engine._replace(n_jobs=1), check
+        self._engine, self._read = (
+            engine._replace(n_jobs=1),
+            partial(_weighted, check, limits),
+        )
         blocks = X.to_delayed().ravel()
         weights = [None] * len(blocks) if weights is None else weights.to_delayed()
         self._chunks = list(zip(blocks, weights, strict=True))
@@ -57,17 +70,19 @@ class DaskRows:
         return np.stack([parts[:, 0].min(axis=0), parts[:, 1].max(axis=0)])
 
     def sample(self, size: int, rng: np.random.Generator) -> tuple[Any, Array]:
-        """Bring rows, drawn evenly by weight, to this process. Return their weights too."""
+        """Bring rows that stand for all to this process, with their weights."""
         places: list[Any] = [None] * len(self._chunks)
+        totals = self.n_rows, self.total_weight
         if size < self.n_rows:
-            ends = np.cumsum([census.weight for census in self._census])
+            counted = np.array([census[:2] for census in self._census])
+            ends = np.cumsum(np.mean(counted / totals, axis=1))  # as in chances()
             drawn = stratified_shares(size, rng) * ends[-1]
             parts = np.split(drawn, drawn.searchsorted(ends[:-1]))
             places = [
                 part - start for part, start in zip(parts, np.r_[0, ends], strict=False)
             ]
         tasks = [
-            dask.delayed(_draw)(self._check, *chunk, at)
+            dask.delayed(_draw)(self._read, *chunk, at, *totals)
             for chunk, at in zip(self._chunks, places, strict=True)
             if at is None or len(at)
         ]
@@ -83,15 +98,17 @@ class DaskRows:
         return self._gather(_sums, _join_sums, "energy_sums", prototypes, objective)[1]
 
     def summarize(self, prototypes: Array, stats: UnitStats) -> Assignment:
-        rank = stats.spectrum.shape[1]
-        _, moments, found = self._gather(_summary, _join_summaries, prototypes, rank)
+        rank = stats.factors.shape[1]
+        _, moments, found = self._gather(
+            _summary, _join_summaries, prototypes, stats.ranges, stats.steps, rank
+        )
         stats.merge(found)
         return Assignment(np.empty(0, np.intp), moments)
 
     def _on_chunks(self, function: Callable, *arguments: Any) -> list[Any]:
         # One key, so that the arguments travel once to each worker.
         shared = dask.delayed(_Arguments(arguments), traverse=False)
-        task = dask.delayed(partial(_on_chunk, function, self._engine, self._check))
+        task = dask.delayed(partial(_on_chunk, function, self._engine, self._read))
         return [task(*chunk, shared) for chunk in self._chunks]
 
     def _gather(self, function: Callable, join: Callable, *arguments: Any) -> Any:
@@ -121,26 +138,31 @@ def _aligned(X: da.Array, weights: Any) -> tuple[da.Array, da.Array]:
     return X, da.broadcast_to(weights, X.shape[:1]).rechunk(X.chunks[:1])
 
 
-def _weighted(check: Check, block: Any, weights: Array | None) -> tuple[Table, Array]:
+def _weighted(
+    check: Check, limits: Array | None, block: Any, weights: Array | None
+) -> tuple[Table, Array]:
     table = check(block)
     if weights is None:
         weights = np.ones(block.shape[0])
     elif not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError("sample_weight must be finite, and not negative.")
-    return table, np.asarray(table.training_weights(weights), np.float64)
+    weights = np.array(table.training_weights(weights), np.float64)
+    if limits is not None:
+        weights[cells_beyond(table.values, limits, weights).rows] = 0
+    return table, weights
 
 
 def _on_chunk(
     function: Callable,
     engine: Engine,
-    check: Check,
+    read: Read,
     block: Any,
     weights: Array | None,
     arguments: _Arguments,
 ) -> Any:
     if not block.shape[0]:
         return _Census(0, 0.0, None)
-    table, weights = _weighted(check, block, weights)
+    table, weights = read(block, weights)
     with engine.open(table, weights) as rows:
         return function(rows, weights, *arguments.values)
 
@@ -150,22 +172,30 @@ def _census(rows: Any, weights: Array) -> _Census:
 
 
 def _draw(
-    check: Check, block: Any, weights: Array | None, places: Array | None
+    read: Read,
+    block: Any,
+    weights: Array | None,
+    places: Array | None,
+    n_rows: int,
+    total_weight: float,
 ) -> tuple[Any, Array]:
-    table, weights = _weighted(check, block, weights)
+    table, weights = read(block, weights)
     used = np.flatnonzero(weights)
     if places is None:
         return table.values[used], weights[used]
-    chosen = np.cumsum(weights[used])[:-1].searchsorted(places, "right")
-    return table.values[used[chosen]], np.ones(len(places))
+    odds = chances(weights[used], n_rows, total_weight)
+    chosen = np.cumsum(odds)[:-1].searchsorted(places, "right")
+    return table.values[used[chosen]], weights[used[chosen]] / odds[chosen]
 
 
 def _sums(rows: Any, weights: Array, method: str, *arguments: Any) -> tuple[float, Sums]:
     return float(weights.sum()), getattr(rows, method)(*arguments)
 
 
-def _summary(rows: Any, weights: Array, prototypes: Array, rank: int) -> tuple:
-    stats = UnitStats.of_rank(prototypes, rank)
+def _summary(
+    rows: Any, weights: Array, prototypes: Array, ranges: Array, steps: Array, rank: int
+) -> tuple:
+    stats = UnitStats.of_rank(prototypes, ranges, steps, rank)
     return float(weights.sum()), rows.summarize(prototypes, stats).moments, stats
 
 
@@ -178,6 +208,6 @@ def _join_summaries(
     first: tuple[float, Moments, UnitStats], second: tuple[float, Moments, UnitStats]
 ) -> tuple:
     weight = first[0] + second[0]
-    stats = first[2].faded(1, first[2].means.dtype)  # a copy: Dask may use the part again
+    stats = first[2].copy()  # a copy: Dask may use the part again
     stats.merge(second[2])
     return weight, first[1].blend(second[1], second[0] / weight), stats

@@ -10,11 +10,13 @@ from scipy import sparse
 from sksom._backends import Assignment
 from sksom._backends.devices import on_host
 from sksom._backends.indexing import group_by_unit
+from sksom._backends.row_groups import row_group
 from sksom._backends.threads import Workers
+from sksom._core.extremes import Cells
 from sksom._core.metric import Metric
 from sksom._core.missing import filled_from
 from sksom._core.types import Array
-from sksom._core.unit_stats import UnitStats
+from sksom._core.unit_stats import RowGroup, UnitStats
 
 # The most numbers in one temporary array.
 SCRATCH_SIZE = 2**22
@@ -54,6 +56,9 @@ class StoredRows:
             indices = self.indices[indices]
         return replace(self, indices=indices, weights=weights)
 
+    def reweighted(self, weights: Array) -> Self:
+        return replace(self, weights=weights)
+
     def to_matrix(self) -> Any:
         return self._prepared(self._given(np.arange(self.n_rows)))
 
@@ -77,16 +82,21 @@ class StoredRows:
         order, starts = group_by_unit(labels, len(prototypes))
         used, slab = np.flatnonzero(np.diff(starts)), self._slab_rows
 
+        def group(rows: Any, weights: Array, prototype: Array) -> RowGroup:
+            if not self.has_missing:
+                return row_group(rows, weights, stats.ranges)
+            observed = 1 - weights @ (rows != rows) / weights.sum()
+            filled = filled_from(prototype, rows, self.metric)
+            return row_group(filled, weights, stats.ranges).discounted(observed)
+
         def task(part: slice) -> None:
             for unit in used[part]:
                 for start in range(starts[unit], starts[unit + 1], slab):
                     members = order[start : min(start + slab, starts[unit + 1])]
                     members = members[all_weights[members] > 0]
                     if len(members):
-                        rows = self._prepared(given[members])
-                        if self.has_missing:
-                            rows = filled_from(prototypes[unit], rows, self.metric)
-                        stats.absorb(unit, rows, all_weights[members])
+                        rows, weights = self._prepared(given[members]), all_weights[members]
+                        stats.add(unit, group(rows, weights, prototypes[unit]))
 
         # Small matrices keep the interpreter busy, so more threads would only wait.
         large = len(labels) * self.X.shape[1] > 10_000 * len(used)
@@ -135,6 +145,30 @@ class StoredRows:
     @property
     def _total_weight(self) -> float:
         return float(self.n_rows if self.weights is None else self.weights.sum())
+
+
+def cells_beyond(X: Any, limits: Array, weights: Array) -> Cells:
+    """Return the values beyond their columns' limits, in the rows that have a weight."""
+    found = []
+    size = X.shape[0] if stays_sparse(X) else max(SCRATCH_SIZE // X.shape[1], 1)
+    for start in range(0, X.shape[0], size):
+        part = on_host(X[start : start + size])
+        if stays_sparse(part):
+            entries = part.tocoo()
+            low, high = limits[:, entries.col]
+            beyond = (entries.data < low) | (entries.data > high)
+            rows, columns, values = (
+                entries.row[beyond],
+                entries.col[beyond],
+                entries.data[beyond],
+            )
+        else:
+            part = part.toarray() if sparse.issparse(part) else part
+            rows, columns = np.nonzero((part < limits[0]) | (part > limits[1]))
+            values = part[rows, columns]
+        used = weights[start + rows] > 0
+        found.append((start + rows[used], columns[used], values[used].astype(np.float64)))
+    return Cells._make(map(np.concatenate, zip(*found, strict=True)))
 
 
 def center_of(prototypes: Array) -> Array:

@@ -105,6 +105,16 @@ class Grid:
         pairs = np.minimum(first, second) * self.n_units + np.maximum(first, second)
         return np.divmod(np.unique(pairs[real]), self.n_units)
 
+    def neighbor_table(self) -> Array:
+        """Return the units that share a side with each, padded with the unit itself."""
+        first, second = self.sides()
+        units, others = np.r_[first, second], np.r_[second, first]
+        order = units.argsort(kind="stable")
+        units, others = units[order], others[order]
+        table = np.repeat(np.arange(self.n_units)[:, None], 6 if self.hexagonal else 4, 1)
+        table[units, np.arange(len(units)) - units.searchsorted(units)] = others
+        return table
+
     def neighborhood(self, radius: float) -> Neighborhood:
         """Return the Gaussian whose standard deviation is ``radius`` grid steps."""
         radius = max(radius, 1e-3)  # already a single spike, and safe to divide by

@@ -41,26 +41,40 @@ def observed_length(prototypes: Array, rows: Array) -> Array:
 
 def complete(mixture: Mixture, rows: Array, candidates: Array) -> Completion:
     """Marginalise and condition each row's candidate units."""
-    parts = [_condition(mixture, rows, units) for units in candidates.T]
-    marginal, rescaled, expected = map(np.array, zip(*parts, strict=True))
-    log_density = logsumexp(marginal, axis=0)
-    log_density[np.isnan(rows).all(axis=1)] = 0
-    posterior = softmax(marginal, axis=0)
+    peaks, squared, means = map(
+        np.array, zip(*(_condition(mixture, rows, u) for u in candidates.T), strict=True)
+    )
+    n_features, counts = rows.shape[1], np.sum(~np.isnan(rows), axis=1)
+    log_density = logsumexp(peaks - mixture.log_falloff(squared, counts), axis=0)
+
     # A complete row sums no more units than these.
-    summed = rescaled[: mixture.n_summed]
+    units, near = candidates.T[: mixture.n_summed], squared[: mixture.n_summed]
+    spread = (mixture.degrees + near) / (mixture.degrees + counts)
+    whole = np.minimum(
+        near * n_features / np.maximum(counts, 1), near + (n_features - counts) * spread
+    )
+    rescaled = mixture.log_peaks[units] - mixture.log_falloff(whole, n_features)
+
+    gate = mixture._replace(degrees=mixture.gate_degrees)
+    votes = softmax(peaks - gate.log_falloff(squared / mixture.gate_width, counts), axis=0)
     return Completion(
-        log_density, logsumexp(summed, axis=0), np.einsum("cn,cnk->nk", posterior, expected)
+        np.where(counts > 0, log_density, 0),
+        logsumexp(rescaled, axis=0),
+        np.einsum("cn,cnk->nk", votes, means),
     )
 
 
-def _condition(mixture: Mixture, rows: Array, units: Array) -> Completion:
-    """Treat each row under one unit, by Woodbury's identity on its few directions."""
+def _condition(mixture: Mixture, rows: Array, units: Array) -> tuple[Array, ...]:
+    """Return a unit's marginal peak, squared Mahalanobis distance and conditional mean.
+
+    Each row has its own unit. Woodbury's identity keeps the work to its few directions.
+    """
     observed = ~np.isnan(rows)
     counts, n_features, degrees = observed.sum(axis=1), rows.shape[1], mixture.degrees
     means, noise = mixture.means[units], mixture.noise[units]
     ratios = mixture.variances[units] / noise[:, None]
     loadings = np.sqrt(ratios)[:, :, None] * mixture.directions[units]
-    deviations = np.where(observed, rows - means.astype(np.float64), 0)
+    deviations = np.where(observed, (rows - means.astype(np.float64)) / mixture.scales, 0)
 
     system = (loadings * observed[:, None]) @ loadings.mT + np.eye(ratios.shape[1])
     factors = np.linalg.solve(system, loadings @ deviations[:, :, None])
@@ -73,13 +87,8 @@ def _condition(mixture: Mixture, rows: Array, units: Array) -> Completion:
         mixture.log_peaks[units]
         + gammaln((degrees + counts) / 2)
         - gammaln((degrees + n_features) / 2)
+        + ~observed @ np.log(mixture.scales)
         + missing * np.log(degrees * np.pi * noise) / 2
         + (np.log1p(ratios).sum(axis=1) - np.linalg.slogdet(system)[1]) / 2
     )
-    whole = squared * n_features / np.maximum(counts, 1)
-    whole = np.minimum(whole, squared + missing * (degrees + squared) / (degrees + counts))
-    return Completion(
-        log_peaks - mixture.log_falloff(squared, counts),
-        mixture.log_peaks[units] - mixture.log_falloff(whole, n_features),
-        means + explained,
-    )
+    return log_peaks, squared, means + explained * mixture.scales

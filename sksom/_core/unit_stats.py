@@ -1,151 +1,135 @@
-"""Statistics of the rows that each unit is the BMU of: weight, mean, main directions.
+"""Statistics of the rows that each unit is the BMU of: weight, mean and covariance.
 
 They absorb new rows without the old ones, so one rule serves fits and streams.
 """
 
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
 
-from sksom._core.centering import centered, squared_from
+from sksom._core.low_rank import EXACT_SIZE, MAX_RANK, compress
 from sksom._core.types import Array
 
-_MAX_RANK = 24
-# A huge map keeps fewer directions, so that together they stay below this many numbers.
-_MAX_DIRECTION_VALUES = 2**26
+# A huge map keeps fewer factors, so that together they stay below this many numbers.
+_MAX_FACTOR_VALUES = 2**26
 # Those who keep rows sparse do so to save memory.
-_MAX_SPARSE_DIRECTION_VALUES = 2**24
-# Up to this size an exact eigendecomposition is as quick as a sketch.
-_EXACT_SIZE = 64
-_SKETCH_SIZE = _MAX_RANK + 8
+_MAX_SPARSE_FACTOR_VALUES = 2**22
+_LEAST_RANGE = 1e-30
+_LEAST_OBSERVED = 0.1
+
+
+class RowGroup(NamedTuple):
+    """Some rows of one unit. All but the mean is in units of the columns' ranges."""
+
+    n_rows: float
+    weight: float
+    mean: Array
+    variances: Array
+    factors: Array
+
+    def discounted(self, observed: Array) -> "RowGroup":
+        """Allow for filled values, given the share of each column that was observed."""
+        # The filled values lie on the prototype. The observed ones lie too close to it
+        # by about the same factor again, since they alone chose it.
+        shares = np.clip(observed, _LEAST_OBSERVED, 1)
+        return self._replace(
+            n_rows=self.n_rows * float(shares.mean()), variances=self.variances / shares**2
+        )
 
 
 class UnitStats(NamedTuple):
-    """Weighted sums. Scatter along no kept direction counts in ``scatter`` alone."""
+    """A unit's covariance is ``factors.T @ factors``, and its diagonal ``variances``."""
 
-    counts: Array  # (units,) rows, whatever their weights
+    # (units,) the evidence: how many distinct rows of equal weight the rows are worth
+    counts: Array
     weights: Array  # (units,)
     means: Array  # (units, features)
-    scatter: Array  # (units,) of squared distances from the mean
-    directions: Array  # (units, rank, features), orthonormal or zero
-    spectrum: Array  # (units, rank) the scatter along each direction
+    variances: Array  # (units, features)
+    factors: Array  # (units, rank, features)
+    # (features,) Factors are chosen in these units, so that no column crowds out the rest.
+    ranges: Array
+    # (features,) the least difference met between a column's values, or infinity
+    steps: Array
 
     @classmethod
-    def empty(cls, prototypes: Array, sparse: bool = False) -> "UnitStats":
+    def empty(
+        cls, prototypes: Array, bounds: Array, steps: Array, sparse: bool = False
+    ) -> "UnitStats":
         n_features = prototypes.shape[1]
-        values = _MAX_SPARSE_DIRECTION_VALUES if sparse else _MAX_DIRECTION_VALUES
-        rank = max(min(n_features, _MAX_RANK, values // prototypes.size), 1)
-        return cls.of_rank(prototypes, rank)
+        values = _MAX_SPARSE_FACTOR_VALUES if sparse else _MAX_FACTOR_VALUES
+        rank = n_features if n_features <= EXACT_SIZE else MAX_RANK
+        rank = max(min(rank, values // prototypes.size), 1)
+        return cls.of_rank(prototypes, _ranges(bounds, prototypes.dtype), steps, rank)
 
     @classmethod
-    def of_rank(cls, prototypes: Array, rank: int) -> "UnitStats":
+    def of_rank(
+        cls, prototypes: Array, ranges: Array, steps: Array, rank: int
+    ) -> "UnitStats":
         (n_units, n_features), dtype = prototypes.shape, prototypes.dtype
         return cls(
             np.zeros(n_units),
             np.zeros(n_units),
             np.zeros((n_units, n_features), dtype),
-            np.zeros(n_units),
+            np.zeros((n_units, n_features)),
             np.zeros((n_units, rank, n_features), dtype),
-            np.zeros((n_units, rank)),
+            ranges,
+            steps,
         )
 
-    def faded(self, retention: float, dtype: np.dtype) -> "UnitStats":
+    def copy(self) -> "UnitStats":
+        return UnitStats._make(array.copy() for array in self)
+
+    def faded(
+        self, retention: float, bounds: Array, steps: Array, dtype: np.dtype
+    ) -> "UnitStats":
         """Return a copy in which the rows so far count ``retention`` times as much."""
         return UnitStats(
             retention * self.counts,
             retention * self.weights,
             self.means.astype(dtype),
-            retention * self.scatter,
-            self.directions.astype(dtype),
-            retention * self.spectrum,
+            self.variances.copy(),
+            self.factors.astype(dtype),
+            _ranges(bounds, dtype),
+            np.minimum(self.steps, steps),
         )
 
-    def absorb(self, unit: int, rows: Any, weights: Array) -> None:
-        """Add rows of positive weight to one unit, in place. ``rows`` is used up."""
-        total = weights.sum()
-        shares = (weights / total).astype(rows.dtype)
-        if issparse(rows) and len(weights) > _EXACT_SIZE:
-            mean = shares @ rows
-            variance = float(shares @ squared_from(mean, rows))
-            spread = _projected(centered(rows, mean, np.sqrt(shares)))
-        else:
-            spread = rows.toarray() if issparse(rows) else rows
-            # Sums are taken from the first row, so that a large offset costs no precision.
-            mean = spread[0].copy()
-            spread -= mean
-            shift = shares @ spread
-            spread -= shift
-            mean += shift
-            spread *= np.sqrt(shares)[:, None]
-            variance = float(np.vdot(spread, spread))
-        self._add(unit, len(weights), total, mean, variance, spread)
+    def group(self, unit: int) -> RowGroup:
+        return RowGroup(
+            self.counts[unit],
+            self.weights[unit],
+            self.means[unit],
+            self.variances[unit] / self.ranges.astype(np.float64) ** 2,
+            self.factors[unit] / self.ranges,
+        )
+
+    def add(self, unit: int, new: RowGroup) -> None:
+        """Add rows to one unit, in place."""
+        if self.weights[unit] > 0 and self.counts[unit] > 0:
+            new = self._joined(self.group(unit), new)
+        factors = compress(new.factors, self.factors.shape[1])
+        self.counts[unit], self.weights[unit], self.means[unit] = new[:3]
+        self.variances[unit] = new.variances * self.ranges * self.ranges
+        self.factors[unit, : len(factors)] = factors * self.ranges
+        self.factors[unit, len(factors) :] = 0
 
     def merge(self, other: "UnitStats") -> None:
-        """Add another summary, in place."""
+        """Add the statistics of other rows, in place."""
         for unit in np.flatnonzero(other.weights).tolist():
-            weight = other.weights[unit]
-            moments = other.means[unit], other.scatter[unit] / weight, other.spread(unit)
-            self._add(unit, other.counts[unit], weight, *moments)
+            self.add(unit, other.group(unit))
 
-    def _add(
-        self,
-        unit: int,
-        count: float,
-        new: float,
-        mean: Array,
-        variance: float,
-        spread: Array,
-    ) -> None:
-        """Add a group of weight ``new``, whose covariance is ``spread.T @ spread``."""
-        old = self.weights[unit]
-        total, scatter = old + new, new * variance
-        if old > 0:
-            separation = self.means[unit] - mean
-            parts = [spread, separation, self.spread(unit)]
-            shares = [new / total, old / total * new / total, old / total]
-            scaled = [
-                float(share) ** 0.5 * part
-                for share, part in zip(shares, parts, strict=True)
-            ]
-            spread = np.vstack(scaled, dtype=spread.dtype)
-            scatter += total * shares[1] * float(separation @ separation)
-            mean = mean + old / total * separation
-        variances, directions = _main_directions(spread, self.spectrum.shape[1])
-        self.counts[unit] += count
-        self.weights[unit] = total
-        self.means[unit] = mean
-        self.scatter[unit] += scatter
-        self.directions[unit], self.spectrum[unit] = 0, 0
-        self.directions[unit, : len(variances)] = directions
-        self.spectrum[unit, : len(variances)] = total * variances
-
-    def spread(self, unit: int) -> Array:
-        deviations = np.sqrt(self.spectrum[unit] / self.weights[unit])
-        return deviations.astype(self.directions.dtype)[:, None] * self.directions[unit]
+    def _joined(self, first: RowGroup, second: RowGroup) -> RowGroup:
+        weight = first.weight + second.weight
+        a, b = float(first.weight / weight), float(second.weight / weight)
+        difference = first.mean - second.mean
+        between = (a * b) ** 0.5 * difference / self.ranges
+        return RowGroup(
+            1 / (a**2 / first.n_rows + b**2 / second.n_rows),
+            weight,
+            second.mean + a * difference,
+            a * first.variances + b * second.variances + between**2,
+            np.vstack([a**0.5 * first.factors, b**0.5 * second.factors, between]),
+        )
 
 
-def _projected(rows: Any) -> Array:
-    """Return a few rows that have nearly the same main directions as these many."""
-    sketch = rows @ _sketch_basis(rows.shape[1], rows.dtype)
-    sketch = rows @ (rows.T @ (sketch / (np.abs(sketch).max() or 1)))
-    return np.linalg.qr(sketch / (np.abs(sketch).max() or 1))[0].T @ rows
-
-
-def _main_directions(rows: Array, rank: int) -> tuple[Array, Array]:
-    """Return up to ``rank`` of the largest eigenvalues of rows.T @ rows, with vectors."""
-    if min(rows.shape) > _EXACT_SIZE:
-        rows = _projected(rows)
-    rows = rows.astype(np.float64, copy=False)
-    tall = len(rows) >= rows.shape[1]
-    values, vectors = np.linalg.eigh(rows.T @ rows if tall else rows @ rows.T)
-    chosen = np.flatnonzero(values > 1e-10 * values[-1])[-rank:]
-    values, vectors = values[chosen], vectors[:, chosen]
-    return values, vectors.T if tall else (vectors / np.sqrt(values)).T @ rows
-
-
-@functools.lru_cache(maxsize=1)
-def _sketch_basis(n_features: int, dtype: np.dtype) -> Array:
-    basis = np.random.default_rng(0).standard_normal((n_features, _SKETCH_SIZE))
-    return basis.astype(dtype)
+def _ranges(bounds: Array, dtype: np.dtype) -> Array:
+    return np.maximum(bounds[1] - bounds[0], _LEAST_RANGE).astype(dtype)

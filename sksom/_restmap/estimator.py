@@ -27,7 +27,12 @@ from sksom._migrations import upgrade_restmap
 from sksom._restmap.fit import Checkpoint, Fit
 from sksom._restmap.fitted_map import FittedMap, MapEstimator
 from sksom._restmap.params import CONSTRAINTS
-from sksom._restmap.training_data import TrainingData, data_in_dask, data_in_memory
+from sksom._restmap.training_data import (
+    StreamPast,
+    TrainingData,
+    data_in_dask,
+    data_in_memory,
+)
 from sksom._sklearn_compat import check_feature_names_in
 
 
@@ -388,6 +393,10 @@ default="distances"
                 return self
             names = getattr(self, "feature_names_in_", None)
             with self._open(table, sample_weight, earlier, stream) as data:
+                if earlier and not data.n_rows:  # every row has an extreme value
+                    self.labels_ = earlier.fitted.labels(table)
+                    self._n_recent_extremes = data.n_recent_extremes
+                    return self
                 fit = Fit(self, data, earlier, stream=stream, feature_names=names)
                 n_steps = None if fit.follows_stream else fit.config.max_iter
                 with watching(self, X, y, n_steps) as watch:
@@ -411,11 +420,15 @@ default="distances"
         elif self.max_iter == 0 and not isinstance(self.init, str):
             dtype = np.promote_types(dtype, working_dtype(np.asarray(self.init)))
         engine = self._placement.engine(METRICS[self.metric], dtype, training=True)
-        position = earlier.n_rows_seen if earlier and stream else 0
-        rng = np.random.default_rng([self._draw_seed(), position])
+        past = None
+        if earlier and stream:
+            past = StreamPast(
+                earlier.fitted.bounds, earlier.n_rows_seen, earlier.n_recent_extremes
+            )
+        rng = np.random.default_rng([self._draw_seed(), past.n_rows if past else 0])
         if isinstance(table, Table):
             weights = check_weights(sample_weight, table.values.shape[0])
-            return data_in_memory(table, weights, engine, rng)
+            return data_in_memory(table, weights, engine, rng, past)
         return data_in_dask(table, sample_weight, engine, rng, self.grid_shape)
 
     @property
@@ -429,6 +442,7 @@ default="distances"
             self._moments,
             self._solver_memory,
             self._n_rows_seen,
+            self._n_recent_extremes,
         )
 
     def _set_fitted(self, checkpoint: Checkpoint, labels: Array) -> None:
@@ -446,6 +460,7 @@ default="distances"
         self._mixture, self._unit_stats = fitted.mixture, checkpoint.unit_stats
         self._moments, self._solver_memory = checkpoint.moments, checkpoint.solver_memory
         self._n_rows_seen = checkpoint.n_rows_seen
+        self._n_recent_extremes = checkpoint.n_recent_extremes
 
     @classmethod
     def _attributes_so_far(cls, fit: Fit) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from tqdm import tqdm
 
 from sksom._base import is_auto
 from sksom._core.activities import Moments
-from sksom._core.density import build_mixture, prior_variance
+from sksom._core.covariances import estimate_covariances
+from sksom._core.density import Mixture, build_mixture, unit_means
 from sksom._core.grid import Grid
 from sksom._core.initialization import automatic_shape, initial_prototypes, mean_imputed
 from sksom._core.metric import METRICS
@@ -25,6 +26,8 @@ from sksom._restmap.training_data import TrainingData
 _STREAM_HISTORY_STEPS = 10_000
 # A Dask fit takes its early steps on a sample, and so many last ones on every row.
 _WHOLE_STEPS = 2
+# In a stream, the density may lag behind by this share of the rows that it remembers.
+_STALE_SHARE = 0.01
 
 
 class Checkpoint(NamedTuple):
@@ -35,6 +38,7 @@ class Checkpoint(NamedTuple):
     moments: Moments
     solver_memory: dict[str, Array]
     n_rows_seen: int
+    n_recent_extremes: float
 
 
 class Fit:
@@ -101,23 +105,34 @@ class Fit:
             activity_median=config.activity_median,
             activity_spread=config.activity_spread,
             final_radius=radii[-1] if radii else config.schedule.end,
-            mixture=build_mixture(
-                stats, codebook, prior_variance(stats, codebook, self._grid)
-            ),
+            mixture=self._mixture(stats, codebook),
             hits=stats.weights,
             bounds=state.bounds,
             history={"energy": np.array(energies[kept]), "radius": np.array(radii[kept])},
             n_iter=n_iter + (self._past.fitted.n_iter if self._past else 0),
         )
         n_rows = self._rows_before + self._data.n_rows
-        return Checkpoint(fitted, stats, moments, dict(state.solver_memory), n_rows), labels
+        memory, extremes = dict(state.solver_memory), self._data.n_recent_extremes
+        return Checkpoint(fitted, stats, moments, memory, n_rows, extremes), labels
+
+    def _mixture(self, stats: UnitStats, codebook: Array) -> Mixture:
+        if self._past and self._past.fitted.prototypes.dtype == codebook.dtype:
+            # Building costs as much for one new row as for many.
+            period = max(int(_STALE_SHARE * stats.counts.sum()), 1)
+            if self._rows_before % period + self._data.n_rows < period:
+                return self._past.fitted.mixture
+        means, run = unit_means(stats, codebook), self._data.rows.workers.run
+        covariances = estimate_covariances(
+            stats, means, self._grid, self._state.bounds, run
+        )
+        return build_mixture(stats, means, covariances)
 
     def _start(self, feature_names: Array | None) -> tuple[Grid, MapState]:
         rows, sampler, init = self._data.rows, self._data.sampler, self._params.init
-        shape, n_features = self._params.grid_shape, self._data.n_features
+        shape, n_features = self._params.grid_shape, self._data.bounds.shape[1]
         if not is_auto(shape):
             check_grid_shape(shape, n_features)
-        bounds = self._data.whole.bounds()
+        bounds = self._data.bounds
         check_bounds(bounds, feature_names, self._stream)
         indices, weights = sampler.draw(sample_size(sampler.n_rows))
         sample = mean_imputed(rows.take(indices, weights).to_matrix(), weights, bounds)
@@ -142,13 +157,10 @@ class Fit:
                 "grid_shape, topology, boundary and metric cannot change while a map "
                 "goes on learning. Call fit with warm_start=False for a new map."
             )
-        bounds = _spanning(self._data.whole.bounds(), fitted.bounds)
-        dtype, as_given = (
-            self._data.rows.dtype,
-            self._params.max_iter == 0 and not self._stream,
-        )
+        dtype = self._data.rows.dtype
+        as_given = self._params.max_iter == 0 and not self._stream
         start = fitted.prototypes.astype(dtype) if as_given else fitted.codebook(dtype)
-        state = MapState(start, bounds)
+        state = MapState(start, _spanning(self._data.bounds, fitted.bounds))
         if self._stream:
             state.progress = Progress(
                 fitted.history["radius"].tolist(),
@@ -162,15 +174,19 @@ class Fit:
         return grid, state
 
     def _grid_of(self, shape: object) -> Grid:
-        shape = check_grid_shape(shape, self._data.n_features)
+        shape = check_grid_shape(shape, self._data.bounds.shape[1])
         return Grid.named(shape, self._params.topology, self._params.boundary)
 
     def _earlier_stats(self) -> UnitStats:
         prototypes, new_rows = self._state.prototypes, self._data.n_rows
         if not self._past:
-            return UnitStats.empty(prototypes, self._data.sparse)
+            return UnitStats.empty(
+                prototypes, self._state.bounds, self._data.steps, self._data.sparse
+            )
         retention = self.config.stream_retention(new_rows, self._rows_before + new_rows)
-        return self._past.unit_stats.faded(retention, prototypes.dtype)
+        return self._past.unit_stats.faded(
+            retention, self._state.bounds, self._data.steps, prototypes.dtype
+        )
 
 
 def _spanning(bounds: Array, points: Array) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.sparse import diags_array
 from scipy.special import logsumexp
 
 from sksom._backends.array.blocks import Codebook, DenseBlock
@@ -19,7 +20,7 @@ def dense_log_density(
     """Return a function that scores a block. ``codebook`` holds the mixture's means."""
     xp = codebook.xp.widest()
     n_features = mixture.means.shape[1]
-    means, directions, explained, noise, log_peaks = map(
+    means, directions, explained, noise, log_peaks, scales = map(
         xp.put,
         (
             codebook.points,
@@ -27,6 +28,7 @@ def dense_log_density(
             mixture.explained,
             mixture.noise,
             mixture.log_peaks,
+            mixture.scales,
         ),
     )
 
@@ -38,7 +40,7 @@ def dense_log_density(
     def density(block: DenseBlock) -> Values:
         rows = xp.put(block.values)
         if n_features <= 3:  # every unit counts
-            residuals = rows[:, None] - means
+            residuals = (rows[:, None] - means) / scales
             along = xp.module.einsum("nuk,urk->nur", residuals, directions)
             terms = log_terms(slice(None), residuals, along)
         else:
@@ -46,7 +48,7 @@ def dense_log_density(
             for units in codebook.xp.smallest(
                 block.squared(tilted=True), mixture.n_summed
             ).T:
-                residuals = rows - means[units]
+                residuals = (rows - means[units]) / scales
                 along = (directions[units] @ residuals[:, :, None])[:, :, 0]
                 columns.append(log_terms(units, residuals, along))
             terms = xp.module.column_stack(columns)
@@ -59,13 +61,13 @@ def dense_log_density(
 def sparse_log_density(X: Any, candidates: Array, mixture: Mixture) -> Array:
     """Sum each CSR row's candidate units, with all rows of a unit in one product."""
     n_units, n_features = mixture.means.shape
-    X = X.astype(np.float64, copy=False)
+    X = X @ diags_array(1 / mixture.scales)
     norms, explained = X.multiply(X).sum(axis=1), mixture.explained
     order, starts = group_by_unit(candidates.ravel(), n_units)
     terms = np.empty(candidates.size)
     for unit in np.flatnonzero(np.diff(starts)):
         places = order[starts[unit] : starts[unit + 1]]
-        members, mean = places // candidates.shape[1], mixture.means[unit].astype(float)
+        members, mean = places // candidates.shape[1], mixture.means[unit] / mixture.scales
         rows, directions = X[members], mixture.directions[unit]
         along = rows @ directions.T - directions @ mean
         squared = (

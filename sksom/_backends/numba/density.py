@@ -14,16 +14,18 @@ def fill_log_density(
     X: Array, indices: Array, candidates: Array, mixture: Mixture, out: Array
 ) -> None:
     """Sum the densities of each row's candidate units, or of all if there are none."""
-    means, directions, variances, noise, log_peaks, degrees = mixture[:6]
+    means, directions, variances, noise, log_peaks, degrees, scales = mixture[:7]
     n_units, rank, n_features = directions.shape
-    residual = np.empty(n_features)
+    residual, scaling = np.empty(n_features), np.empty(n_features)
+    for k in range(n_features):
+        scaling[k] = 1 / scales[k]
     for at, row in enumerate(indices):
         largest, total = -np.inf, 0.0
         for position in range(candidates.shape[1] or n_units):
             unit = candidates[at, position] if candidates.shape[1] else position
             squared = 0.0
             for k in range(n_features):
-                residual[k] = np.float64(X[row, k]) - means[unit, k]
+                residual[k] = (np.float64(X[row, k]) - means[unit, k]) * scaling[k]
                 squared += residual[k] * residual[k]
             for r in range(rank):
                 if variances[unit, r] > 0:

@@ -1,0 +1,214 @@
+"""Each unit's covariance, from its own rows, its grid neighbours' and the whole map's."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.utils import gen_batches
+
+from sksom._core.columns import column_scales
+from sksom._core.grid import Grid
+from sksom._core.low_rank import EXACT_SIZE, MAX_RANK, compress, main_directions
+from sksom._core.types import Array
+from sksom._core.unit_stats import UnitStats
+
+# A neighbour's row counts this much, as under a Gaussian of 0.6 grid steps.
+_NEIGHBOR_WEIGHT = 0.25
+# Neighbours lend little once their squared distance is this many times the usual one,
+# or this many times their variance where they have the rows to tell that.
+_FAR_SPACINGS, _FAR_VARIANCES, _TELLING_ROWS = 2.0, 32.0, 5
+# The map's pooled covariance is worth this many rows.
+_POOLED_ROWS = 15
+# It is rescaled for units whose variance differs from the usual by more than this factor.
+_SAME_SIZE = 4.0
+_MOST_DIRECTIONS = 32
+# In wide data a unit takes only so many factors beyond its rank, the strongest, and the
+# pool is a sample of all factors.
+_EXTRA_FACTORS, _POOLED_VALUES = 16, 2**21
+_BLOCK_VALUES = 2**19
+_WIDE_RELIEF = 0.99
+
+# Applies a function to the spans of a length, perhaps on several threads.
+SpanRunner = Callable[[Callable[[slice], None], int, int], None]
+
+
+class Covariances(NamedTuple):
+    """In units of ``scales``, u has ``noise[u] * I + sum_r variances[u, r] * v v^T``."""
+
+    scales: Array
+    directions: Array  # the v, orthonormal or zero
+    variances: Array
+    noise: Array
+
+
+def estimate_covariances(
+    stats: UnitStats, means: Array, grid: Grid, bounds: Array, run: SpanRunner
+) -> Covariances:
+    (n_units, n_features), counts = means.shape, stats.counts
+    neighbors = grid.neighbor_table()
+    differences = means[neighbors] - means[:, None]
+    real = neighbors != np.arange(n_units)[:, None]
+    paired = real * np.minimum(np.minimum(counts[neighbors], counts[:, None]), 1)
+    lent = real * _NEIGHBOR_WEIGHT * _closeness(stats, differences, neighbors, paired > 0)
+
+    # Two neighbouring means are one more observation of the spread. Where units have a
+    # row or two, it is the only one.
+    pairs = lent * paired / 2
+    evidence = np.maximum(counts - 1, 0) + 2 * pairs.sum(axis=1)
+    total = max(evidence.sum(), 1e-9)
+    scatter = counts[:, None] * stats.variances
+    scatter += np.einsum("us,usk,usk->uk", pairs, differences, differences)
+    scales, floors = column_scales(stats, scatter.sum(axis=0) / total, bounds)
+    scatter /= scales**2
+
+    # A unit that has the rows for its directions would only blur them by borrowing.
+    need = 1 / (1 + (counts / (min(n_features, MAX_RANK) + 5)) ** 2)
+    sources = np.column_stack([np.arange(n_units), neighbors])
+    shares = np.column_stack([np.ones(n_units), need[:, None] * lent])
+    local_evidence = np.sum(shares * evidence[sources], axis=1)
+    traces = np.sum(shares * scatter.sum(axis=1)[sources], axis=1)
+    sizes = _sizes(traces, local_evidence, counts, floors.sum())
+
+    # The pool is one more source, after the units.
+    factors = _Factors(stats, differences, pairs, scales, 1 / (sizes * total))
+    scatter = np.vstack([scatter, (1 / (sizes * total)) @ scatter])
+    sources = np.column_stack([sources, np.full(n_units, n_units)])
+    shares = np.column_stack([shares, _POOLED_ROWS * need * sizes])
+    shares /= (local_evidence + _POOLED_ROWS * need)[:, None]
+
+    ridge = _ridge(factors.pooled, scatter[-1], counts.sum())
+    diagonals = np.outer(ridge * sizes, np.ones(n_features))
+    for share, source in zip(shares.T, sources.T, strict=True):
+        diagonals += share[:, None] * scatter[source]
+    found = _decompose(factors, sources, shares, diagonals, floors, run)
+    return Covariances(scales, *found)
+
+
+def _closeness(
+    stats: UnitStats, differences: Array, neighbors: Array, paired: Array
+) -> Array:
+    """Return nearly 1 for neighbours in one cluster, and nearly 0 across empty space."""
+    relative = differences / stats.ranges
+    squared = np.einsum("usk,usk->us", relative, relative).astype(np.float64)
+    apart = paired & (squared > 0)
+    if not apart.any():
+        return np.ones(squared.shape)
+    # Sparse regions have a wider spacing, if both units have it.
+    nearest = np.where(apart, squared, np.inf).min(axis=1)
+    spacing = np.minimum(nearest[:, None], nearest[neighbors])
+    spacing = np.where(np.isinf(spacing), 0, spacing).clip(np.median(squared[apart]))
+    scatter = stats.counts * (stats.variances @ stats.ranges.astype(np.float64) ** -2)
+    freedom = stats.counts[:, None] + stats.counts[neighbors] - 2
+    variance = (scatter[:, None] + scatter[neighbors]) / freedom.clip(1)
+    by_variance = np.where(freedom >= _TELLING_ROWS, _FAR_VARIANCES * variance, np.inf)
+    far = np.minimum(_FAR_SPACINGS * spacing, by_variance)
+    return 1 / (1 + (squared / far.clip(1e-100)) ** 2)
+
+
+def _sizes(traces: Array, evidence: Array, counts: Array, floor: float) -> Array:
+    """Return how much wider than usual each unit is, as far as that is beyond doubt."""
+    logs, trust = np.log(traces / evidence.clip(1e-9) + floor), evidence / (evidence + 1)
+    logs -= np.quantile(logs, 0.5, weights=counts * trust + 1e-12, method="inverted_cdf")
+    return np.exp(trust * (logs - logs.clip(-np.log(_SAME_SIZE), np.log(_SAME_SIZE))))
+
+
+class _Factors:
+    """The factors of each unit's scatter, and then the pool's, gathered when needed.
+
+    A unit has a slot for each factor of its rows, and one for each of its neighbours.
+    """
+
+    def __init__(
+        self,
+        stats: UnitStats,
+        differences: Array,
+        pairs: Array,
+        scales: Array,
+        pool_weights: Array,
+    ) -> None:
+        self._own, self._differences = stats.factors, differences
+        n_units, self.rank, n_features = stats.factors.shape
+        self.dtype = stats.factors.dtype
+        self._scaling = (1 / scales).astype(self.dtype)
+        self._weights = np.column_stack([np.outer(stats.counts, np.ones(self.rank)), pairs])
+        self.strengths = np.zeros((n_units + 1, self._weights.shape[1]))
+        for part in gen_batches(n_units, max(_BLOCK_VALUES // stats.factors[0].size, 1)):
+            scaled = np.hstack([stats.factors[part], differences[part]])
+            scaled *= self._scaling
+            squares = np.einsum("urk,urk->ur", scaled, scaled)
+            self.strengths[part] = self._weights[part] * squares
+
+        units, slots = np.nonzero(self.strengths)
+        most = max(_POOLED_VALUES // n_features, 2 * self.rank)
+        some = np.sort(np.random.default_rng(0).permutation(len(units))[:most])
+        weights = pool_weights[units[some]] * len(units) / max(len(some), 1)
+        self.pooled = np.zeros((0, n_features))
+        self.pooled = compress(self.gather(units[some], slots[some], weights), self.rank)
+        self.strengths[-1, : len(self.pooled)] = np.sum(self.pooled**2, axis=1)
+
+    def gather(self, sources: Array, slots: Array, weights: Array) -> Array:
+        """Return factors whose squares are weighted."""
+        out = np.zeros((*sources.shape, len(self._scaling)), self.dtype)
+        of_unit = sources < len(self._own)
+        own, pair = of_unit & (slots < self.rank), of_unit & (slots >= self.rank)
+        out[own] = self._own[sources[own], slots[own]]
+        out[pair] = self._differences[sources[pair], slots[pair] - self.rank]
+        out *= self._scaling
+        pooled = ~of_unit & (slots < len(self.pooled))
+        out[pooled] = self.pooled[slots[pooled]]
+        weights = weights.copy()
+        weights[of_unit] *= self._weights[sources[of_unit], slots[of_unit]]
+        out *= np.sqrt(weights).astype(self.dtype)[..., None]
+        return out
+
+
+def _ridge(pooled: Array, variances: Array, n_rows: float) -> float:
+    """Return the variance that directions may have which the rows were too few to show."""
+    n_features, values = len(variances), np.linalg.eigvalsh(pooled @ pooled.T)[::-1]
+    n_main = int(min(len(values), n_rows / 3, n_features / 2))
+    minor = max(variances.sum() - values[:n_main].sum(), 0) / (n_features - n_main)
+    return minor * n_features / (n_features + n_rows)
+
+
+def _decompose(
+    factors: _Factors,
+    sources: Array,
+    shares: Array,
+    diagonals: Array,
+    floors: Array,
+    run: SpanRunner,
+) -> tuple[Array, Array, Array]:
+    """Return directions, variances and noise of the sums ``shares * F.T @ F``."""
+    (n_units, n_features), n_slots = diagonals.shape, factors.strengths.shape[1]
+    narrow, rank = n_features <= EXACT_SIZE, min(factors.rank, _MOST_DIRECTIONS)
+    count = sources.shape[1] * n_slots
+    count = count if narrow else min(rank + _EXTRA_FACTORS, count)
+    directions = np.zeros((n_units, rank, n_features), factors.dtype)
+    values = np.zeros((n_units, rank))
+
+    def decompose(units: slice) -> None:
+        strength = shares[units, :, None] * factors.strengths[sources[units]]
+        strongest = np.argsort(-strength.reshape(len(strength), -1), axis=1)[:, :count]
+        which, slots = np.divmod(strongest, n_slots)
+        source, share = (np.take_along_axis(a[units], which, 1) for a in (sources, shares))
+        chosen = factors.gather(source, slots, share)
+        if narrow:
+            chosen = chosen.astype(np.float64, copy=False)
+            matrices = chosen.mT @ chosen
+            np.einsum("ukk->uk", matrices)[...] = diagonals[units] + floors
+            found, vectors = np.linalg.eigh(matrices)
+            values[units], directions[units] = found[:, -rank:], vectors[..., -rank:].mT
+        else:
+            values[units], directions[units] = main_directions(chosen, rank)
+
+    run(decompose, n_units, max(_BLOCK_VALUES // (count * n_features), 1))
+    traces = diagonals.sum(axis=1) + floors.sum()
+    rest = traces - values.sum(axis=1)
+    if narrow:  # the values include the noise
+        noise = rest / (n_features - rank) if n_features > rank else values[:, 0]
+        variances = np.maximum(values - noise[:, None], 0)
+    else:  # the floors of many rare columns would outweigh all that the rows show
+        noise, variances = (rest - _WIDE_RELIEF * floors.sum()) / n_features, values
+    # The directions are only as orthogonal as their precision allows.
+    rounding = 100 * np.finfo(factors.dtype).eps * values.max(axis=1)
+    return directions, variances, np.maximum(noise, 1e-12 * traces) + rounding
