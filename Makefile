@@ -10,7 +10,8 @@ test: .venv/dev.installed
 	$(BIN)/python -m pytest
 
 # The core, without torch or Dask, on the lowest versions that pyproject.toml allows.
-CORE_TESTS := backend classifier cluster density faults grid metrics missing outlier \
+CORE_TESTS := backend classifier cluster density density_faults faults grid metrics missing \
+	outlier outlier_faults outlier_stream \
 	properties restmap sklearn stored tables training
 test-oldest: .venv/oldest/installed
 	.venv/oldest/bin/python -m pytest -k "not torch and not cuda and not SOCOM" \

@@ -3,7 +3,7 @@
 from sksom import metrics, plot
 from sksom._meta.classifier import SOMClassifier
 from sksom._meta.cluster import SOMClusterer
-from sksom._meta.outlier import SOMOutlierDetector
+from sksom._meta.outlier.estimator import SOMOutlierDetector
 from sksom._restmap.estimator import ReSTMap
 from sksom._socom.estimator import SOCOMClusterer
 

@@ -48,15 +48,22 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
 
     random_state: int | np.random.RandomState | None
     _parameter_constraints: ClassVar[dict[str, list[Any]]]
-    # The attributes that hold a record, which is stored as a dictionary of its fields.
+    # The attributes, and fields of those, that hold a record or a list of records. A
+    # record is stored as a dictionary of its fields.
     _records: ClassVar[dict[str, type]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**super().__getstate__(), "format_version": FORMAT_VERSION}
-        for name in self._records.keys() & state.keys():
-            record = state[name]
-            state[name] = {field: getattr(record, field) for field in record.__match_args__}
-        return state
+        def plain(name: str, value: Any) -> Any:
+            if name not in self._records or value is None:
+                return value
+            if isinstance(value, list):
+                return [plain(name, item) for item in value]
+            return {
+                field: plain(field, getattr(value, field)) for field in value.__match_args__
+            }
+
+        state = {name: plain(name, value) for name, value in super().__getstate__().items()}
+        return state | {"format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -66,10 +73,18 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
                 f"This model is stored in format {version}, and this sksom reads up to "
                 f"format {FORMAT_VERSION}. Upgrade sksom."
             )
+
+        def typed(name: str, value: Any) -> Any:
+            if name not in self._records or value is None:
+                return value
+            if isinstance(value, list):
+                return [typed(name, item) for item in value]
+            return self._records[name](
+                **{field: typed(field, v) for field, v in value.items()}
+            )
+
         state = self._upgrade(state, version)
-        for name in self._records.keys() & state.keys():
-            state[name] = self._records[name](**state[name])
-        super().__setstate__(state)
+        super().__setstate__({name: typed(name, value) for name, value in state.items()})
 
     @staticmethod
     def _upgrade(state: dict[str, Any], version: int) -> dict[str, Any]:

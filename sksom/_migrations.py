@@ -46,19 +46,47 @@ def upgrade_socom(state: State, version: int) -> State:
     return state
 
 
+def upgrade_wrapper(state: State, version: int) -> State:
+    return state | {"grid_shape": "auto"} if version < 3 else state
+
+
 def upgrade_detector(state: State, version: int) -> State:
+    if version < 3:
+        state = upgrade_wrapper(state, version) | {"patience": None}
     if version < 3 and "_held_out" in state:
-        densities, squared = state["_held_out"].T
-        softening = 0.1 * (np.median(squared) or squared.mean()) or 1.0
-        near, center, far = np.quantile(np.log(squared + softening), [0.1, 0.5, 0.9])
-        low, level, high = np.quantile(densities, [0.1, 0.5, 0.9])
-        state["_ceiling"] = {
-            "softening": float(softening),
-            "start": float(center + 0.6 * max(far - near, 0.25)),
-            "level": float(level),
-            "slope": float(max(high - low, 1.0) / max(far - near, 0.25)),
+        state["_stream"] = {
+            "regimes": [_regime_of_format_2(state)],
+            "alarms": np.zeros(0, bool),
         }
     return state
+
+
+def _regime_of_format_2(state: State) -> State:
+    (scores, squared), criterion = state.pop("_held_out").T, state.pop("_criterion")
+    ceiling = None
+    if criterion == "density":
+        softening = float(0.1 * (np.median(squared) or squared.mean()) or 1.0)
+        logs = np.log(squared + softening)
+        near, center, far = np.quantile(logs, [0.1, 0.5, 0.9]).tolist()
+        low, level, high = np.quantile(scores, [0.1, 0.5, 0.9]).tolist()
+        start = center + 0.6 * max(far - near, 0.25)
+        slope = max(high - low, 1.0) / max(far - near, 0.25)
+        ceiling = {"softening": softening, "start": start, "level": level, "slope": slope}
+        ceiling |= {"center": None, "penalty": 0.0}
+        scores = np.minimum(scores, level - slope * (logs - start))
+    scores, dirty = np.sort(scores), not isinstance(state["contamination"], str)
+    return {
+        "estimator": state["estimator_"],
+        "scorer": {"criterion": criterion, "levels": np.zeros(1), "guard": ceiling},
+        "reference": {
+            "scores": scores,
+            "shares": np.arange(1, len(scores) + 1) / (len(scores) + 1),
+            "tail_scale": float(np.median(scores) - scores[len(scores) // 5]) or 1e-9,
+        },
+        "rate": float(state["contamination" if dirty else "false_alarm_rate"]),
+        "offset": state["offset_"],
+        "n_rows": state.pop("_rows_seen"),
+    }
 
 
 def _mixture_of_format_2(stats: State, prototypes: Any, prior: float) -> State:
@@ -87,6 +115,7 @@ def _mixture_of_format_2(stats: State, prototypes: Any, prior: float) -> State:
         "log_peaks": log_peaks,
         "degrees": degrees,
         "scales": np.ones(n_features),
+        "weights": (rows + 1) / (rows + 1).sum(),
         "n_summed": n_summed,
         "n_summed_incomplete": min(n_summed * (3 if n_features <= 16 else 1), n_units),
         "gate_width": 1.0,

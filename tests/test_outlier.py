@@ -6,11 +6,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 from sklearn.datasets import make_blobs
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
 
-from sksom import ReSTMap, SOMOutlierDetector
+from sksom import ReSTMap, SOMClassifier, SOMClusterer, SOMOutlierDetector
 
 
 def flagged(detector, X):
@@ -67,14 +67,24 @@ def test_a_rare_false_alarm_rate_holds(rng):
     assert 0.003 < flagged(detector, fresh) < 0.008
 
 
-@pytest.mark.parametrize("n_outliers", [1, 5, 80])
+@pytest.mark.parametrize("n_outliers", [1, 5])
 @pytest.mark.parametrize(("distance", "width"), [(8, 0.01), (30, 5), (1e9, 1)])
-def test_outliers_in_the_training_data_stay_outliers(rng, n_outliers, distance, width):
+def test_strays_in_the_training_data_stay_outliers(rng, n_outliers, distance, width):
     outliers = rng.normal(distance, width, (n_outliers, 4))
     detector = SOMOutlierDetector(random_state=0)
     labels = detector.fit_predict(np.vstack([rng.normal(size=(1000, 4)), outliers]))
     assert (labels[1000:] == -1).all()
     assert 0.02 < flagged(detector, rng.normal(size=(3000, 4))) < 0.09
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(("distance", "width"), [(8, 0.01), (30, 5), (1e9, 1)])
+def test_a_remote_group_in_dirty_data_cannot_vouch_for_itself(rng, frozen, distance, width):
+    X = np.vstack([rng.normal(size=(1000, 4)), rng.normal(distance, width, (80, 4))])
+    som = FrozenEstimator(ReSTMap((4, 4)).fit(X)) if frozen else None
+    labels = SOMOutlierDetector(som, contamination=0.1, random_state=0).fit_predict(X)
+    assert (labels[1000:] == -1).all()
+    assert np.sum(labels == -1) == 108
 
 
 @pytest.mark.parametrize("criterion", ["density", "energy"])
@@ -145,21 +155,48 @@ def test_explain_keeps_a_polars_frame(rng):
     assert SOMOutlierDetector().fit(X).explain(X).columns == ["a", "b"]
 
 
-@pytest.mark.parametrize("first_rows", [1, 2, 3, 500])
-def test_the_threshold_follows_a_stream(rng, first_rows):
-    detector = SOMOutlierDetector(random_state=0)
-    detector.partial_fit(rng.normal(size=(first_rows, 4)))
-    for mean, deviation, n_batches in [(0, 1, 60), (20, 3, 150)]:
-        for _ in range(n_batches):
-            detector.partial_fit(rng.normal(mean, deviation, (100, 4)))
-        assert 0.02 < flagged(detector, rng.normal(mean, deviation, (3000, 4))) < 0.08
-        assert flagged(detector, rng.normal(mean + 5 * deviation, 1, (100, 4))) == 1
+def test_p_values_are_uniform_and_agree_with_the_alarms(rng):
+    X, fresh = rng.normal(size=(2, 4000, 5))
+    detector = SOMOutlierDetector(random_state=0).fit(X)
+    p = detector.p_values(fresh)
+    assert_allclose(np.quantile(p, [0.1, 0.5, 0.9]), [0.1, 0.5, 0.9], atol=0.03)
+    assert_array_equal(p < 0.05, detector.predict(fresh) == -1)
+    far = detector.p_values([[6, 0, 0, 0, 0], [12, 0, 0, 0, 0]])
+    assert 0 < far[1] < far[0] < 1e-3
 
 
-def test_a_stream_does_not_learn_its_rare_outliers(rng):
-    detector = SOMOutlierDetector(random_state=0).fit(rng.normal(size=(1000, 4)))
-    for _ in range(30):
-        detector.partial_fit(np.vstack([rng.normal(size=(98, 4)), np.full((2, 4), 1e4)]))
-    assert detector.predict(np.full((1, 4), 1e4)) == -1
-    assert detector.estimator_.prototypes_.max() < 5
-    assert 0.03 < flagged(detector, rng.normal(size=(3000, 4))) < 0.08
+@pytest.mark.parametrize("fault", [-40, 15, 500])
+@pytest.mark.parametrize("column", ["flow", "power"])
+def test_expected_values_are_in_the_users_units(rng, fault, column):
+    load = rng.uniform(0, 50, (2200, 1))
+    values = load * [1, 3, -1, 0] + [100, 0, 60, 7] + rng.normal(0, 0.3, (2200, 4))
+    X = pd.DataFrame(values, columns=["flow", "power", "slack", "room"])
+    scaled_map = make_pipeline(StandardScaler(), ReSTMap())
+    detector, sound = SOMOutlierDetector(scaled_map, random_state=0).fit(X[:2000]), X[2000:]
+    for rows in [sound, sound.assign(**{column: sound[column] + fault})]:
+        errors = (detector.expected_values(rows) - sound).abs()
+        assert errors.shape == sound.shape
+        assert (errors.quantile(0.95) < 2).all()
+
+
+def test_expected_values_fill_in_and_stay_in_the_maps_space_if_they_must(rng):
+    X = rng.normal(size=(500, 1)) + rng.normal(0, 0.01, (500, 2))
+    detector = SOMOutlierDetector(random_state=0).fit(X)
+    assert_allclose(detector.expected_values([[1, np.nan]])[0, 1], 1, atol=0.05)
+    squared = make_pipeline(PolynomialFeatures(include_bias=False), ReSTMap((3, 3)))
+    assert SOMOutlierDetector(squared).fit(X).expected_values(X).shape == (500, 5)
+
+
+def test_a_search_for_the_size_needs_no_scorer_and_no_estimator():
+    X, shapes = make_blobs(400, 4, centers=8, random_state=0)[0], [(1, 2), (4, 4)]
+    search = GridSearchCV(SOMOutlierDetector(), {"grid_shape": shapes}, cv=2).fit(X)
+    assert search.best_estimator_.estimator_.grid_shape_ == (4, 4)
+    assert search.score(X) == search.best_estimator_.estimator_.score(X)
+
+
+@pytest.mark.parametrize("wrapper", [SOMOutlierDetector, SOMClusterer, SOMClassifier])
+def test_grid_shape_sizes_the_default_map(rng, wrapper):
+    X, y = rng.normal(size=(60, 2)), np.arange(60) % 2
+    assert wrapper(grid_shape=(2, 5)).fit(X, y).estimator_.grid_shape_ == (2, 5)
+    with pytest.raises(ValueError, match="estimator__grid_shape"):
+        wrapper(ReSTMap(), grid_shape=(2, 5)).fit(X, y)

@@ -34,7 +34,11 @@ def test_stored_models_answer_as_they_did_and_go_on_learning(version):
     X, models = pickle.loads((FOLDER / f"format_{version}.pickle").read_bytes())
     for model, answers in models:
         assert_answers(model, X, answers)
-        if hasattr(model, "partial_fit"):
+        if isinstance(model, SOMOutlierDetector):
+            before = model.estimator_.score(X)
+            assert model.partial_fit(X).estimator_.score(X) > before
+            assert np.sum(model.predict(X) == -1) <= np.sum(answers["predict"] == -1)
+        elif hasattr(model, "partial_fit"):
             scores = model.partial_fit(X).score_samples(X)
             assert np.isfinite(scores).all()
             assert scores.mean() > answers["score_samples"].mean()

@@ -1,76 +1,66 @@
-"""From the scores of held-out rows to a threshold, on clean and on dirty data alike."""
+"""From the scores of held-out rows to p-values and a threshold."""
 
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.stats.mstats import hdquantiles
+from scipy.optimize import minimize_scalar
 
 from sksom._core.types import Array
 
-# Remoteness is counted in spreads: the range from the 10% to the 90% quantiles.
-_CEILING_MARGIN = 0.6
-_EXTREME = 2.0
-# Rows on a shell are all about equally far out, and small differences mean nothing.
-_LEAST_SPREAD = 0.25
-_LONGEST_RUN = 100
+# The tail takes over below this rank, and its scale comes from so many lowest scores.
+_TAIL_RANK, _TAIL_SCORES = 10, 50
+_KNOTS = 200
 
 
-def calibration_folds(n_rows: int, n_folds: int, seed: int) -> Array:
-    """Deal the rows out to the folds in runs.
+class Reference(NamedTuple):
+    """The distribution of normal rows' scores: quantiles, and an exponential lower tail."""
 
-    In a time series, or with repeated rows, a row held out alone would leave its twin in
-    the training set. Runs stay short, so that a fold of sorted rows misses no class.
-    """
-    runs = np.arange(n_rows) // np.clip(n_rows // (3 * n_folds), 1, _LONGEST_RUN)
-    return np.random.default_rng(seed).permutation(runs[-1] + 1)[runs] % n_folds
-
-
-def is_extreme(squared: Array, reference: Array) -> Array:
-    """Tell which rows are so far from the centre that they should get no unit."""
-    softening, center, spread = _log_scale(reference)
-    return np.log(squared + softening) > center + _EXTREME * spread
-
-
-class DensityCeiling(NamedTuple):
-    """The highest log-density that rows far from the centre are credited with.
-
-    Outliers that come in a group support each other, and have a fine density among
-    themselves. They give themselves away by lying far from everything else.
-    """
-
-    softening: float
-    start: float  # the log of the squared distance at which the ceiling is ``level``
-    level: float
-    slope: float
+    scores: Array  # rising
+    shares: Array  # of the rows that score lower
+    tail_scale: float
 
     @classmethod
-    def from_reference(cls, log_densities: Array, squared: Array) -> Self:
-        softening, center, spread = _log_scale(squared)
-        low, level, high = np.quantile(log_densities, [0.1, 0.5, 0.9]).tolist()
-        start = center + _CEILING_MARGIN * spread
-        return cls(softening, start, level, max(high - low, 1.0) / spread)
+    def from_scores(cls, scores: Array) -> Self:
+        scores, n_rows = np.sort(scores), len(scores)
+        first = int(np.clip(n_rows // 30, 1, _TAIL_RANK))
+        ranks = np.r_[
+            np.geomspace(first, n_rows, _KNOTS), np.linspace(first, n_rows, _KNOTS)
+        ]
+        ranks = np.unique(ranks.round().astype(np.intp))
+        lowest = scores[: int(np.clip(n_rows // 10, 5, _TAIL_SCORES))]
+        scale = np.sum(lowest[-1] - lowest) / max(len(lowest) - 1, 1)
+        # Rounding must not push a row below the scores that it ties with.
+        rounding = 1e-9 * max(abs(scores[n_rows // 2]), 1)
+        knots = scores[ranks - 1] - rounding * (2 - ranks / n_rows)
+        return cls(knots, ranks / (n_rows + 1), float(max(scale, rounding)))
 
-    def at(self, squared: Array) -> Array:
-        return self.level - self.slope * (np.log(squared + self.softening) - self.start)
+    def p_values(self, scores: Array) -> Array:
+        below = np.minimum(scores - self.scores[0], 0) / self.tail_scale
+        return np.interp(scores, self.scores, self.shares) * np.exp(below)
+
+    def quantile(self, share: float) -> float:
+        below = self.tail_scale * min(np.log(share / self.shares[0]), 0)
+        return float(np.interp(share, self.shares, self.scores) + below)
 
 
-def _log_scale(squared: Array) -> tuple[float, float, float]:
-    """Return what to add to squared distances, and their logarithms' median and spread."""
-    # Rows close to the centre are all equally central.
-    softening = float(0.1 * (np.median(squared) or squared.mean()) or 1.0)
-    low, median, high = np.quantile(np.log(squared + softening), [0.1, 0.5, 0.9]).tolist()
-    return softening, median, max(high - low, _LEAST_SPREAD)
-
-
-def alarm_threshold(scores: Array, false_alarm_rate: float) -> float:
-    """Return the score that this share of fresh normal rows falls below."""
+def without_outliers(scores: Array) -> Array:
+    """Drop the scores below a gap wider than the bulk, which are no normal rows'."""
     scores = np.sort(scores)
-    # Rows below a gap wider than the bulk are outliers, and no sample of normal rows.
     tail = scores[: len(scores) // 10 + 1]
     bulk_width = np.quantile(scores, 0.9) - tail[-1]
-    gaps = np.flatnonzero(np.diff(tail) > (bulk_width or np.inf))
-    normal = scores[gaps[-1] + 1 :] if len(gaps) else scores
-    if normal[0] == normal[-1]:
-        return float(normal[0])
-    # Harrell and Davis' weighted quantile varies less between samples than a single rank.
-    return float(hdquantiles(normal, [false_alarm_rate])[0])
+    gaps = np.flatnonzero(np.diff(tail) > max(bulk_width, 1e-6 * abs(tail[-1])))
+    return scores[gaps[-1] + 1 :] if len(gaps) and bulk_width else scores
+
+
+def quantile_slope(x: Array, y: Array, share: float) -> float:
+    """Return the slope of the line that ``share`` of the points lie below."""
+
+    def loss(slope: float) -> float:
+        residuals = y - slope * x
+        residuals -= np.quantile(residuals, share)
+        return float(np.mean(residuals * (share - (residuals < 0))))
+
+    if not np.ptp(x) or not np.ptp(y):
+        return 0.0
+    steepest = 2 * np.subtract(*np.quantile(y, [0.99, 0.01])) / np.std(x)
+    return float(minimize_scalar(loss, bounds=(-steepest, steepest)).x)

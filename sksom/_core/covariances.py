@@ -18,7 +18,7 @@ _NEIGHBOR_WEIGHT = 0.25
 # or this many times their variance where they have the rows to tell that.
 _FAR_SPACINGS, _FAR_VARIANCES, _TELLING_ROWS = 2.0, 32.0, 5
 # The map's pooled covariance is worth this many rows.
-_POOLED_ROWS = 15
+_POOLED_ROWS = 10
 # It is rescaled for units whose variance differs from the usual by more than this factor.
 _SAME_SIZE = 4.0
 _MOST_DIRECTIONS = 32

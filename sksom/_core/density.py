@@ -31,6 +31,7 @@ class Mixture(NamedTuple):
     log_peaks: Array  # the log of a unit's weight times its density at its mean
     degrees: float
     scales: Array
+    weights: Array
     # How many of the units nearest to a row make up its density.
     n_summed: int
     n_summed_incomplete: int  # the same for a row with missing values
@@ -54,6 +55,19 @@ class Mixture(NamedTuple):
         """Each direction's share of the variance along it; the rest is noise."""
         return self.variances / (self.variances + self.noise[:, None])
 
+    def leave_one_out(self, rows: Array, units: Array) -> Array:
+        """Return each value's mean under its row's unit, given the row's other values."""
+        expected = np.empty(rows.shape)
+        for unit in np.unique(units):
+            own, directions = rows[units == unit], self.directions[unit].astype(np.float64)
+            explained = self.variances[unit] / (self.variances[unit] + self.noise[unit])
+            residuals = (own - self.means[unit].astype(np.float64)) / self.scales
+            # The precision matrix times the residuals, and its diagonal, but for a factor.
+            pulls = residuals - (residuals @ directions.T * explained) @ directions
+            diagonal = np.maximum(1 - explained @ directions**2, 1e-12)
+            expected[units == unit] = own - self.scales * pulls / diagonal
+        return expected
+
     def feature_shares(self, rows: Array, units: Array) -> Array:
         """Split each row's squared, standardised residual among the features."""
         used, position = np.unique(units, return_inverse=True)
@@ -66,9 +80,8 @@ class Mixture(NamedTuple):
 
 
 def unit_means(stats: UnitStats, prototypes: Array) -> Array:
-    """Return the means of the units' rows, or the prototypes where those have faded."""
-    doubt = (1 - np.minimum(stats.counts, 1)).astype(prototypes.dtype)[:, None]
-    return stats.means + doubt * (prototypes - stats.means)
+    """Return the means of the units' rows, or the prototypes of units without any."""
+    return np.where(stats.counts[:, None] > 0, stats.means, prototypes)
 
 
 def build_mixture(stats: UnitStats, means: Array, covariances: Covariances) -> Mixture:
@@ -81,8 +94,9 @@ def build_mixture(stats: UnitStats, means: Array, covariances: Covariances) -> M
     log_determinants += 2 * np.log(scales).sum()
     prior = min(1 / n_rows, _MOST_PRIOR_WEIGHT / n_units)
     weights = stats.weights / stats.weights.sum() + prior
+    weights /= weights.sum()
     log_peaks = (
-        np.log(weights / weights.sum())
+        np.log(weights)
         + gammaln((degrees + n_features) / 2)
         - gammaln(degrees / 2)
         - (n_features * np.log(degrees * np.pi) + log_determinants) / 2
@@ -99,6 +113,7 @@ def build_mixture(stats: UnitStats, means: Array, covariances: Covariances) -> M
         log_peaks,
         degrees,
         scales,
+        weights,
         n_summed,
         incomplete,
         _GATE_WIDTH,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.linalg import eigh
+from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import eigsh, splu
 from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
@@ -27,8 +28,10 @@ _DENSE_UNITS = 1000
 _NEIGHBOR_VOTES = 0.5
 # A link is too long beyond this many radii of either end. A unit with fewer rows than
 # a group is a stray, and always keeps its first link.
-_REACH = 8
+REACH = 8
 _LEAST_GROUP_ROWS = 3
+# A piece is separate if its links to any other weigh less than this share of its rows.
+_SEPARATE_LINKS = 0.04
 
 
 class UnitGraph(NamedTuple):
@@ -47,7 +50,9 @@ class UnitGraph(NamedTuple):
         return self.links + grid_link * on_grid.sign()
 
 
-def link_nodes(ranked: Array, distances: Array, n_nodes: int) -> sparse.csr_array:
+def link_nodes(
+    ranked: Array, distances: Array, n_nodes: int, reach: float
+) -> sparse.csr_array:
     """Return symmetric links, from each row's nearest nodes and their distances."""
     total, nearest = sparse.csr_array((n_nodes, n_nodes)), ranked[:, 0]
     if n_nodes == 1:
@@ -59,8 +64,8 @@ def link_nodes(ranked: Array, distances: Array, n_nodes: int) -> sparse.csr_arra
     for rank, weight in zip(range(1, ranked.shape[1]), LINK_WEIGHTS, strict=False):
         # Every row has a second nearest unit, however far. Across a wide gap the link
         # stays at home, which lets a small, remote group be a cluster of its own.
-        reach = _REACH * np.minimum(radii[nearest], radii[ranked[:, rank]])
-        remote = distances[:, rank] > reach
+        longest = reach * np.minimum(radii[nearest], radii[ranked[:, rank]])
+        remote = distances[:, rank] > longest
         if rank == 1:
             remote &= ~stray[nearest]
         others = np.where(remote, nearest, ranked[:, rank])
@@ -83,6 +88,27 @@ def group_nodes(graph: UnitGraph, n_groups: int | None, seed: int) -> Array:
         n_groups = 2 + int(np.diff(np.log(values[1:] + _NEGLIGIBLE_EIGENVALUE)).argmax())
     kmeans = KMeans(n_groups, n_init=10, random_state=seed)
     return kmeans.fit_predict(normalize(vectors[:, :n_groups]))
+
+
+def separate_pieces(graph: UnitGraph) -> Array:
+    """Return each node's piece, where next to no rows lie between two pieces."""
+    pieces, links = np.arange(len(graph.units)), graph.links.tocoo()
+    while True:
+        sizes, first, second = (
+            np.bincount(pieces, graph.hits),
+            pieces[links.row],
+            pieces[links.col],
+        )
+        between = _both_ways(first, second, links.data * (first < second), len(sizes))
+        # Each piece joins only the one it is closest to, so that none can bridge two.
+        joining = between.max(axis=1).toarray().ravel() >= _SEPARATE_LINKS * sizes
+        if not joining.any():
+            return pieces
+        partners = np.ravel(between.argmax(axis=1))[joining]
+        joins = _both_ways(
+            np.flatnonzero(joining), partners, np.ones(len(partners)), len(sizes)
+        )
+        pieces = connected_components(joins)[1][pieces]
 
 
 def numbered_by_size(groups: Array, hits: Array) -> Array:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sksom._core.sampling import Sampler
 from sksom._core.types import Array
 
 
@@ -31,6 +32,26 @@ class Table(NamedTuple):
     def has_values(self) -> Array:
         """Which rows have any value. Training ignores the others."""
         return np.ones(self.values.shape[0], bool) if self.empty is None else ~self.empty
+
+    def take(self, chosen: Array) -> "Table":
+        """Return the rows that a mask selects."""
+        if chosen.all():
+            return self
+        missing = None if self.missing is None else self.missing[chosen]
+        squared = self.squared_from_center
+        return Table(
+            self.values[np.flatnonzero(chosen)],
+            self.dtype,
+            missing if missing is not None and missing.any() else None,
+            None if squared is None else squared[chosen],
+        )
+
+    def thinned(self, most: int) -> "Table":
+        """Return up to ``most`` rows from all over, in order and always the same."""
+        n_rows = self.values.shape[0]
+        chosen = np.zeros(n_rows, bool)
+        chosen[Sampler(n_rows, None, np.random.default_rng(0)).draw(most)[0]] = True
+        return self.take(chosen)
 
     def training_weights(self, weights: Array | None) -> Array | None:
         """Return the weights, with 0 for the rows that have no value."""

@@ -84,7 +84,7 @@ class UnitStats(NamedTuple):
     ) -> "UnitStats":
         """Return a copy in which the rows so far count ``retention`` times as much."""
         return UnitStats(
-            retention * self.counts,
+            self.counts.copy(),  # old rows remain evidence until new ones outweigh them
             retention * self.weights,
             self.means.astype(dtype),
             self.variances.copy(),

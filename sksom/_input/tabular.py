@@ -15,7 +15,7 @@ from sksom._backends.devices import is_tensor, on_host
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._input.checks import check_magnitude, working_dtype
-from sksom._sklearn_compat import container_adapter
+from sksom._sklearn_compat import container_adapter, safe_indexing
 
 # Values are checked this many at a time: in the cache, and with time for Ctrl-C.
 _SLAB_VALUES = 2**18
@@ -110,6 +110,11 @@ def indexable_rows(X: Any) -> Any:
         return X.tocsr()
     options = {"ensure_all_finite": False, "allow_nd": True, "ensure_2d": False}
     return check_array(_unmasked(on_host(X)), dtype=None, **options)
+
+
+def pick_rows(X: Any, chosen: Array) -> Any:
+    """Return the rows that a mask selects, in X's own container."""
+    return X if chosen.all() else safe_indexing(X, np.flatnonzero(chosen))
 
 
 def like_frame(values: Any, X: Any, names: Any) -> Any:

@@ -7,15 +7,18 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sksom._base import Estimator
+from sksom._base import Estimator, is_auto
 from sksom._callbacks import Watch
 from sksom._core.types import Array
 from sksom._meta.unwrap import fitted_map, seeded_clone
+from sksom._migrations import upgrade_wrapper
 from sksom._restmap.estimator import ReSTMap
+from sksom._restmap.params import CONSTRAINTS as MAP_CONSTRAINTS
 from sksom._sklearn_compat import HasMethods
 
 CONSTRAINTS: dict[str, list[Any]] = {
     "estimator": [None, HasMethods(["fit", "predict"])],
+    "grid_shape": MAP_CONSTRAINTS["grid_shape"],
     "random_state": ["random_state"],
 }
 
@@ -25,17 +28,13 @@ _RADIUS_END = 0.45
 _LONGEST_SIDE = 40
 
 
-def sized_map(n_units: float) -> ReSTMap:
-    """Return the wrappers' default: a square map of about this many units."""
-    side = min(max(round(n_units**0.5), 2), _LONGEST_SIDE)
-    return ReSTMap((side, side), radius_end=_RADIUS_END)
-
-
 class MapWrapper(MetaEstimatorMixin, Estimator):
     """Leaves the checks on values to the map, so that it alone decides what it takes."""
 
     estimator: BaseEstimator | None
+    grid_shape: tuple[int, int] | str
     estimator_: Any
+    _upgrade = staticmethod(upgrade_wrapper)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "estimator_")
@@ -47,17 +46,26 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
         tags.input_tags.sparse = inner.input_tags.sparse
         return tags
 
-    def _new_map(self, default: ReSTMap, seed: int) -> BaseEstimator:
-        return seeded_clone(default if self.estimator is None else self.estimator, seed)
+    def _new_map(self, n_units: float, seed: int) -> BaseEstimator:
+        """Return `estimator` unfitted, or else a square map of about so many units."""
+        if self.estimator is None:
+            side = min(max(round(n_units**0.5), 2), _LONGEST_SIDE)
+            shape = (side, side) if is_auto(self.grid_shape) else self.grid_shape
+            return ReSTMap(shape, radius_end=_RADIUS_END, random_state=seed)
+        if not is_auto(self.grid_shape):
+            raise ValueError(
+                "grid_shape sizes the default map, but estimator is given too. Set the "
+                "size on that, as estimator__grid_shape."
+            )
+        return seeded_clone(self.estimator, seed)
 
-    def _fit_map(
-        self, unfitted: BaseEstimator, X: Any, watch: Watch, method: str = "fit"
-    ) -> None:
+    def _fit_map(self, unfitted: Any, X: Any, watch: Watch) -> Any:
         """Train `estimator_` without labels, under the callbacks, and note X's columns."""
         with watch.delegating(unfitted):
-            getattr(unfitted, method)(X, None)
+            unfitted.fit(X, None)
         self.estimator_ = unfitted
         self._record_columns(X)
+        return unfitted
 
     def _record_columns(self, X: Any) -> None:
         flat = X[:1].reshape(1, -1) if len(X.shape) > 2 else X  # images count their values

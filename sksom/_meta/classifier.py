@@ -15,7 +15,7 @@ from sksom._callbacks import watching
 from sksom._core.grouping import spread_votes
 from sksom._core.types import Array
 from sksom._input.tabular import indexable_rows
-from sksom._meta.base import CONSTRAINTS, MapWrapper, sized_map
+from sksom._meta.base import CONSTRAINTS, MapWrapper
 from sksom._meta.unwrap import fitted_map
 from sksom._restmap.unit_graph import unit_graph
 
@@ -34,6 +34,8 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
     unlabeled : number, str or None, default=None
         The value of `y` that marks a row without a label, such as -1, "?" or NaN. These
         rows still train the map.
+    grid_shape : (int, int) or "auto", default="auto"
+        The size of the default map, if `estimator` is None.
     random_state : int, RandomState or None, default=None
         Seeds the map, unless it has a seed of its own.
 
@@ -68,10 +70,12 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         estimator: BaseEstimator | None = None,
         unlabeled: float | str | None = None,
         *,
+        grid_shape: tuple[int, int] | str = "auto",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.estimator = estimator
         self.unlabeled = unlabeled
+        self.grid_shape = grid_shape
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -86,9 +90,9 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         check_consistent_length(table, labeled)
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
-        default = sized_map(12 * table.shape[0] ** 0.5)
+        n_units = 12 * table.shape[0] ** 0.5
         with self._all_or_nothing(), watching(self, X, y, 1) as watch:
-            self._fit_map(self._new_map(default, self._draw_seed()), table, watch)
+            self._fit_map(self._new_map(n_units, self._draw_seed()), table, watch)
             self.classes_, codes = np.unique(labels, return_inverse=True)
             fitted = fitted_map(self.estimator_)
             Xt = fitted.read(table)

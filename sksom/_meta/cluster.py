@@ -14,7 +14,7 @@ from sksom._callbacks import watching
 from sksom._core.grouping import UnitGraph, group_nodes
 from sksom._core.types import Array
 from sksom._input.tabular import indexable_rows
-from sksom._meta.base import CONSTRAINTS, MapWrapper, sized_map
+from sksom._meta.base import CONSTRAINTS, MapWrapper
 from sksom._meta.unwrap import fitted_map, seeded_clone
 from sksom._restmap.params import AUTO
 from sksom._restmap.unit_graph import cluster_units
@@ -38,6 +38,8 @@ class SOMClusterer(ClusterMixin, MapWrapper):
         Groups the prototypes of the units that have rows, weighted by their hits if it
         takes weights. A number as `n_clusters` replaces its own. Its noise label, -1,
         is kept.
+    grid_shape : (int, int) or "auto", default="auto"
+        The size of the default map, if `estimator` is None.
     random_state : int, RandomState or None, default=None
         Seeds the grouping, and the map and `clusterer` unless they have seeds.
 
@@ -76,11 +78,13 @@ class SOMClusterer(ClusterMixin, MapWrapper):
         n_clusters: int | str = "auto",
         clusterer: BaseEstimator | None = None,
         *,
+        grid_shape: tuple[int, int] | str = "auto",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.estimator = estimator
         self.n_clusters = n_clusters
         self.clusterer = clusterer
+        self.grid_shape = grid_shape
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
@@ -88,9 +92,9 @@ class SOMClusterer(ClusterMixin, MapWrapper):
         self._validate_params()
         table, seed = indexable_rows(X), self._draw_seed()
         wanted = None if is_auto(self.n_clusters) else int(self.n_clusters)
-        default = sized_map(max(4 * table.shape[0] ** 0.5, 6 * (wanted or 0)))
+        n_units = max(4 * table.shape[0] ** 0.5, 6 * (wanted or 0))
         with self._all_or_nothing(), watching(self, X, y, 1) as watch:
-            self._fit_map(self._new_map(default, seed), table, watch)
+            self._fit_map(self._new_map(n_units, seed), table, watch)
             fitted = fitted_map(self.estimator_)
             Xt = fitted.read(table)
             units = fitted.predict(Xt)

@@ -1,5 +1,6 @@
 """Find the map inside Pipelines, searches and wrappers."""
 
+import copy
 from dataclasses import replace
 from typing import Any
 
@@ -52,6 +53,19 @@ def fitted_map(estimator: BaseEstimator) -> FittedMap:
     return replace(fitted, check=lambda X: fitted.check(preprocess(estimator, X)))
 
 
+def with_map(estimator: BaseEstimator, som: BaseEstimator) -> BaseEstimator:
+    """Return another map behind the same fitted preprocessing."""
+    if not isinstance(estimator, Pipeline):
+        return som
+    pipeline, (name, last) = copy.copy(estimator), estimator.steps[-1]
+    pipeline.steps = [*estimator.steps[:-1], (name, with_map(last, som))]
+    return pipeline
+
+
+def last_step(estimator: BaseEstimator) -> BaseEstimator:
+    return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+
+
 def learns_an_encoder(estimator: BaseEstimator) -> bool:
     """Tell whether fitting the estimator trains a deep map, in any place."""
     parts = [estimator, *estimator.get_params().values()]
@@ -84,9 +98,7 @@ def outermost(estimator: BaseEstimator) -> BaseEstimator:
 
 def is_frozen(estimator: BaseEstimator) -> bool:
     """Tell whether fitting the estimator leaves its map as it is."""
-    if isinstance(estimator, Pipeline):
-        return is_frozen(estimator[-1])
-    return isinstance(estimator, FrozenEstimator)
+    return isinstance(last_step(estimator), FrozenEstimator)
 
 
 def seeded_clone(estimator: BaseEstimator, seed: int | None) -> Any:

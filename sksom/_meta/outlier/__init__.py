@@ -1,0 +1,1 @@
+"""SOMOutlierDetector: what it takes as normal, how that is calibrated, and streams."""

@@ -1,0 +1,206 @@
+"""A detector in a stream: follow drift, leave faults alone, and take up new regimes."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import gen_batches
+
+from sksom._backends.devices import on_host
+from sksom._core.table import Table
+from sksom._core.types import Array
+from sksom._input.tabular import pick_rows
+from sksom._meta.outlier.regime import Regime
+from sksom._meta.unwrap import unwrap, with_map
+
+# An episode is a stretch of this many rows with far more alarms than were asked for.
+_EPISODE_ROWS, _LEAST_EXCESS = 50, 0.2
+# A unit learns nothing while more than this share of its recent rows are flagged. The rest
+# are then the mildest of a recurring fault, and would lead the map on to the others.
+_TROUBLED, _UNIT_MEMORY_ROWS, _UNIT_PRIOR_ROWS = 0.4, 2000, 2
+# Confirmed rows are a new regime if most are this many times rarer than the threshold.
+_GROSS = 25
+# Each mode's level follows the median of about this many scores.
+_LEVEL_ROWS = 1000
+# A new regime takes every row until it has so many, and is fitted anew whenever its rows
+# have doubled, until it has so many.
+_YOUNG_ROWS, MATURE_ROWS = 200, 2000
+# A regime is dropped once the stream has stayed away for as many rows as it had learned,
+# and at least so many.
+_LEAST_ROWS_AWAY, _MOST_REGIMES = 10_000, 8
+
+# Fits a regime on rows as the map receives them, behind the first one's preprocessing.
+Refit = Callable[[Any], Regime]
+
+
+class Stream(NamedTuple):
+    regimes: list[Regime]  # the present one first
+    alarms: Array  # of the latest rows
+    episode: Any = None  # the latest rows of an episode, if patience may run out
+    n_episode_rows: int = 0
+
+
+class Batch(NamedTuple):
+    Xt: Any  # after the preprocessing
+    table: Table
+
+
+def advance(
+    stream: Stream,
+    batch: Batch,
+    refit: Refit,
+    *,
+    confirmed: bool,
+    patience: int | None,
+) -> Stream:
+    """Return the stream after one more batch."""
+    table, regimes = batch.table, stream.regimes
+    found = [regime.scorer.scores(regime.fitted, table) for regime in regimes]
+    flags = np.array([s < r.offset for (s, _), r in zip(found, regimes, strict=True)])
+    present = _present_regime(regimes, flags)
+    regime, (scores, modes), flagged = regimes[present], found[present], flags[present]
+    others = [
+        replace(r, n_rows_away=0 if np.any(flagged & ~own) else r.n_rows_away + len(own))
+        for r, own in zip(regimes, flags, strict=True)
+        if r is not regime
+    ]
+    others = [r for r in others if r.n_rows_away < max(r.n_rows, _LEAST_ROWS_AWAY)]
+
+    alarms = np.r_[stream.alarms, flags.all(axis=0)]
+    in_episode = _recent_share(alarms, len(scores)) > _episode_share(regime)
+    gross = regime.reference.p_values(scores) < regime.rate / _GROSS
+    lasting = stream.alarms.sum() > _EPISODE_ROWS * _episode_share(regime)
+    stream = stream._replace(alarms=alarms[-_EPISODE_ROWS:])
+    alarming = flags.all(axis=0).mean() > _episode_share(regime)
+
+    kept = learned = np.ones(len(scores), bool)
+    if regime.first_rows is not None and regime.n_rows < _YOUNG_ROWS:
+        stream = Stream([], alarms[:0])
+    elif confirmed:
+        if alarming and (lasting or gross.mean() > 0.5):
+            return _with_new_regime(on_host(table.values), [regime, *others], refit)
+    else:
+        if patience is not None:
+            stream = _with_episode(stream, table, in_episode)
+            if alarming and stream.n_episode_rows >= patience:
+                return _with_new_regime(stream.episode, [regime, *others], refit)
+        regime, troubled = _with_alarms(regime, table, flagged, ~in_episode)
+        sound = ~in_episode & ~flagged
+        regime = _follow(regime, scores[sound], modes[sound])
+        # A calibration needs the false alarms too.
+        kept, learned = ~in_episode & ~gross, sound & ~troubled
+    if regime.first_rows is not None and kept.any():
+        rows = _stacked(regime.first_rows, on_host(table.take(kept).values))
+        if _is_due(regime, rows.shape[0]):
+            return stream._replace(regimes=[begun(refit(rows), rows), *others])
+        regime = replace(regime, first_rows=rows)
+    if learned.any():
+        regime = _learn(regime, batch, learned, scores)
+    return stream._replace(regimes=[replace(regime, n_rows_away=0), *others])
+
+
+def begun(regime: Regime, rows: Any) -> Regime:
+    """Return a regime that was fitted on a stream's first rows, and may have too few."""
+    if rows.shape[0] >= MATURE_ROWS:
+        return regime
+    return replace(regime, first_rows=rows.copy(), n_rows_calibrated=rows.shape[0])
+
+
+def _present_regime(regimes: list[Regime], flags: Array) -> int:
+    """Stay with the first regime, unless another suits the batch and that one does not."""
+    shares = flags.mean(axis=1)
+    suits = shares <= [_episode_share(regime) for regime in regimes]
+    return int(shares.argmin()) if suits.any() and not suits[0] else 0
+
+
+def _episode_share(regime: Regime) -> float:
+    deviation = math.sqrt(regime.rate * (1 - regime.rate) / _EPISODE_ROWS)
+    return regime.rate + max(_LEAST_EXCESS, 4 * deviation)
+
+
+def _recent_share(alarms: Array, n_new: int) -> Array:
+    """Return the share of alarms around each of the last rows, a stretch at a time."""
+    totals, shares = np.r_[0, alarms.cumsum()], np.empty(n_new)
+    for part in gen_batches(n_new, _EPISODE_ROWS):
+        end = len(alarms) - n_new + part.stop
+        shares[part] = (totals[end] - totals[max(end - _EPISODE_ROWS, 0)]) / _EPISODE_ROWS
+    return shares
+
+
+def _with_episode(stream: Stream, table: Table, in_episode: Array) -> Stream:
+    """Count and keep the rows of the episode that the batch ends in."""
+    start = np.flatnonzero(np.r_[True, ~in_episode])[-1]
+    if start == len(in_episode):
+        return stream._replace(episode=None, n_episode_rows=0)
+    earlier, count = (None, 0) if start else (stream.episode, stream.n_episode_rows)
+    rows = _stacked(earlier, on_host(table.values)[start:])[-MATURE_ROWS:]
+    return stream._replace(episode=rows, n_episode_rows=count + len(in_episode) - start)
+
+
+def _with_new_regime(rows: Any, regimes: list[Regime], refit: Refit) -> Stream:
+    regimes = [begun(refit(rows), rows), *regimes]
+    return Stream(regimes[:_MOST_REGIMES], np.zeros(0, bool))
+
+
+def _with_alarms(
+    regime: Regime, table: Table, flagged: Array, counted: Array
+) -> tuple[Regime, Array]:
+    """Count the alarms on each unit, and tell which rows fall on a troubled one."""
+    fitted = regime.fitted
+    units = fitted.find_bmus(table).units[:, 0]
+    tally = np.array(
+        [np.bincount(units, w, fitted.grid.n_units) for w in (flagged & counted, counted)]
+    )
+    if regime.unit_alarms is not None:
+        tally += regime.unit_alarms * (1 - 1 / _UNIT_MEMORY_ROWS) ** counted.sum()
+    troubled = tally[0] > _TROUBLED * (tally[1] + _UNIT_PRIOR_ROWS)
+    return replace(regime, unit_alarms=tally), troubled[units]
+
+
+def _follow(regime: Regime, scores: Array, modes: Array) -> Regime:
+    """Move each mode's level so that its unflagged rows keep their median score.
+
+    Those rows are the same whether or not the user passes the flagged ones too.
+    """
+    quantile, n_modes = regime.reference.quantile, len(regime.scorer.levels)
+    target, width = quantile((1 + regime.rate) / 2), quantile(0.75) - quantile(0.25)
+    excess = np.bincount(modes, np.sign(scores - target), n_modes)
+    steps = width * excess / (np.bincount(modes, minlength=n_modes) + _LEVEL_ROWS)
+    return _with_levels(regime, regime.scorer.levels + steps)
+
+
+def _is_due(regime: Regime, n_rows: int) -> bool:
+    """Tell whether a regime's first rows have grown enough to fit it anew."""
+    before = regime.n_rows_calibrated
+    return n_rows >= min(2 * before, _YOUNG_ROWS if before < _YOUNG_ROWS else MATURE_ROWS)
+
+
+def _learn(regime: Regime, batch: Batch, chosen: Array, scores: Array) -> Regime:
+    # A copy learns, so that an interruption leaves the map as it was too.
+    som: Any = copy.copy(unwrap(regime.estimator)[1])
+    estimator = with_map(regime.estimator, som.partial_fit(pick_rows(batch.Xt, chosen)))
+    after = replace(regime, estimator=estimator, n_rows=regime.n_rows + int(chosen.sum()))
+    if after.fitted.mixture.version == regime.fitted.mixture.version:
+        return after
+    # A stored map has just been given today's density, which has another level.
+    scorer = after.scorer._replace(guard=None)
+    jump = np.median(scorer.scores(after.fitted, batch.table)[0] - scores)
+    return _with_levels(after, after.scorer.levels + jump)
+
+
+def _with_levels(regime: Regime, levels: Array) -> Regime:
+    return replace(regime, scorer=regime.scorer._replace(levels=levels))
+
+
+def _stacked(earlier: Any, rows: Any) -> Any:
+    if earlier is None:
+        return rows.copy()
+    if sparse.issparse(earlier) or sparse.issparse(rows):
+        return sparse.vstack(
+            [sparse.csr_array(earlier), sparse.csr_array(rows)], format="csr"
+        )
+    return np.vstack([earlier, rows])
