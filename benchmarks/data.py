@@ -79,6 +79,13 @@ def cytometry(data_dir):
     return np.arcsinh(stored["X"][:, [8, 11, 13, 14, 15, 16, 17]] / 150), stored["y"]
 
 
+def horse_colic(data_dir):
+    path = located(data_dir, "tables/horse-colic.csv")
+    horses = pd.read_csv(path, header=None, na_values="?").add_prefix("c")
+    # Column 2 is a hospital number, and those from 22 on tell what happened later.
+    return horses.iloc[:, :22].drop(columns="c2"), horses["c23"]
+
+
 def tall(n_rows=500_000, n_features=32):
     """Return training and held-out rows from 24 unequal, noisy 4-D sheets."""
     rng = np.random.default_rng(0)

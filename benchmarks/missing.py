@@ -17,10 +17,7 @@ def tables(data_dir):
     """Yield each table's name, its features, and classes that the map does not see."""
     penguins = pd.read_csv(data.located(data_dir, "tables/penguins.csv"))
     yield "penguins", penguins.drop(columns="species"), penguins["species"]
-    path = data.located(data_dir, "tables/horse-colic.csv")
-    horses = pd.read_csv(path, header=None, na_values="?").add_prefix("c")
-    # Column 2 is a hospital number, and those from 22 on tell what happened later.
-    yield "horse colic", horses.iloc[:, :22].drop(columns="c2"), horses["c23"]
+    yield "horse colic", *data.horse_colic(data_dir)
     yeast = np.load(data.located(data_dir, "tables/kohonen_yeast.npz"))
     series = [pd.DataFrame(yeast[key]).add_prefix(key) for key in yeast if key != "class"]
     yield "yeast", pd.concat(series, axis=1), yeast["class"]

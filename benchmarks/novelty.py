@@ -3,16 +3,19 @@
 from collections import defaultdict
 
 import numpy as np
-from sklearn.datasets import make_blobs
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine, make_blobs
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.mixture import GaussianMixture
+from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 from sklearn.preprocessing import StandardScaler, scale
 
 from benchmarks import data
 from benchmarks.timing import best_seconds
 from sksom import ReSTMap, SOMOutlierDetector
+
+SIDES = [1, 2, 3, 5, 8, 12, 20]
 
 
 def som_scorers(X, seed):
@@ -52,7 +55,13 @@ def tables(data_dir):
             scaled = StandardScaler().fit(X[train]).transform(X)
             for name, score in all_scorers(scaled[train], seed).items():
                 clean[name].append(roc_auc_score(y[~train], -score(scaled[~train])))
-            for name, score in all_scorers(scale(X), seed).items():
+            declared = SOMOutlierDetector(contamination=0.1, random_state=seed).fit(
+                scale(X)
+            )
+            scorers = all_scorers(scale(X), seed) | {
+                "contamination=0.1": declared.score_samples
+            }
+            for name, score in scorers.items():
                 dirty[name].append(roc_auc_score(y, -score(scale(X))))
     print_means("ADBench, trained on half of the normal rows: mean AUROC", clean)
     print_means("ADBench, trained on the whole table: mean AUROC", dirty)
@@ -97,23 +106,72 @@ def false_alarms(data_dir):
             )
 
 
+def streamed(detector, X, size=20):
+    """Return each batch's alarms, raised before the detector sees it."""
+    alarms = []
+    for batch in np.split(X, range(size, len(X), size)):
+        alarms.append(detector.predict(batch))
+        detector.partial_fit(batch)
+    return np.concatenate(alarms)
+
+
 def pump(data_dir):
-    print("\nSKAB, all runs pooled: F1, false alarms, missed faults")
-    for detector in [SOMOutlierDetector(random_state=0), IsolationForest(random_state=0)]:
-        alarms, faults = [], []
-        for X, fault in data.skab(data_dir):
-            X = StandardScaler().fit(X[:400]).transform(X)
-            alarms.append(detector.fit(X[:400]).predict(X[400:]) == -1)
-            faults.append(fault[400:])
-        alarms, faults = np.concatenate(alarms), np.concatenate(faults)
-        print(
-            f"| {type(detector).__name__} | {f1_score(faults, alarms):.3f} "
-            f"| {alarms[~faults].mean():.0%} | {1 - alarms[faults].mean():.0%} |"
-        )
+    print("\nSKAB, all runs pooled, means of 3 seeds: F1, false alarms, missed faults")
+    runs = [(StandardScaler().fit(X[:400]).transform(X), f) for X, f in data.skab(data_dir)]
+    faults = np.concatenate([fault[400:] for _, fault in runs])
+    for name, kind, predict in [
+        ("SOMOutlierDetector, fitted once", SOMOutlierDetector, SOMOutlierDetector.predict),
+        ("SOMOutlierDetector, streaming", SOMOutlierDetector, streamed),
+        ("IsolationForest", IsolationForest, IsolationForest.predict),
+    ]:
+        results = []
+        for seed in range(3):
+            found = [
+                predict(kind(random_state=seed).fit(X[:400]), X[400:]) for X, _ in runs
+            ]
+            alarms = np.concatenate(found) == -1
+            rates = alarms[~faults].mean(), 1 - alarms[faults].mean()
+            results.append([f1_score(faults, alarms), *rates])
+        f1, false, missed = np.mean(results, axis=0)
+        print(f"| {name} | {f1:.3f} | {false:.1%} | {missed:.1%} |", flush=True)
+
+
+def selection(data_dir):
+    """Search square grids on normal rows alone, and compare the choice with the best."""
+    grid = {"grid_shape": [(side, side) for side in SIDES]}
+    print("\nGridSearchCV without a scorer, on whole tables: rows, side chosen")
+    whole = {
+        "breast cancer": load_breast_cancer().data,
+        "wine": load_wine().data,
+        "digits": load_digits().data,
+        "horse colic": data.horse_colic(data_dir)[0],
+    }
+    for name, X in whole.items():
+        search = GridSearchCV(ReSTMap(), grid).fit(StandardScaler().fit_transform(X))
+        print(f"| {name} | {len(X)} | {search.best_params_['grid_shape'][0]} |", flush=True)
+    print(
+        "\nADBench up to 2500 rows: training rows, side chosen, its AUROC, the best side's"
+    )
+    losses = []
+    for X, y in data.adbench(data_dir, 0):
+        if len(X) <= 2500:
+            train = (y == 0) & (np.cumsum(y == 0) <= np.sum(y == 0) // 2)
+            X = StandardScaler().fit(X[train]).transform(X)
+            side = GridSearchCV(ReSTMap(), grid).fit(X[train]).best_params_["grid_shape"][0]
+            scores = {
+                s: ReSTMap((s, s)).fit(X[train]).score_samples(X[~train]) for s in SIDES
+            }
+            auroc = {s: roc_auc_score(y[~train], -found) for s, found in scores.items()}
+            losses.append(max(auroc.values()) - auroc[side])
+            print(
+                f"| {train.sum()} | {side} | {auroc[side]:.3f} | {max(auroc.values()):.3f} |"
+            )
+    print(f"mean loss {np.mean(losses):.3f}")
 
 
 def main():
-    parts = {part.__name__: part for part in [tables, images, speed, false_alarms, pump]}
+    parts = [tables, images, speed, false_alarms, pump, selection]
+    parts = {part.__name__: part for part in parts}
     parser = data.parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     args = parser.parse_args()
