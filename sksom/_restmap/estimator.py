@@ -41,7 +41,8 @@ class ReSTMap(TransformerMixin, MapEstimator):
 
     The defaults need no tuning, but features are not rescaled: put a scaler first when
     their units differ. X may be an array or memmap, a data frame, a sparse matrix, a
-    tensor or a Dask array, and may have missing values.
+    tensor or a Dask array, and may have missing values. Rows with a few extreme cells are
+    left out of training.
 
     Parameters
     ----------
@@ -59,7 +60,7 @@ class ReSTMap(TransformerMixin, MapEstimator):
     solver : {"batch", "sgd", "adam"}, default="batch"
         "batch" needs no learning rate: it orders the map by moving prototypes to the means
         of their nearest rows, then settles on the energy. "sgd" is the paper's Algorithm
-        1, and "adam" follows the same gradient; extreme values in X disturb both more.
+        1, and "adam" follows the same gradient.
     schedule : {"exponential", "linear", "energy"}, default="exponential"
         How the radius falls. "energy" shrinks it whenever the energy stops rising.
     radius_start : float or "auto", default="auto"
@@ -258,8 +259,8 @@ default="distances"
         X : array-like of shape (n_samples, n_features)
         y : ignored
         sample_weight : array-like of shape (n_samples,), default=None
-            A weight of 2 counts a row twice, and 0 leaves it out. Only the size of an
-            "auto" grid and of the batches goes by the number of rows.
+            A weight of 2 counts a row twice, and 0 leaves it out. The size of an "auto"
+            grid, of the batches and of the density's evidence goes by the rows alone.
 
         Returns
         -------

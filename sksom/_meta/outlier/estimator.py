@@ -60,7 +60,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
     ----------
     estimator : map, Pipeline that ends in one, or None, default=None
         Is cloned and fitted. None is a `ReSTMap` with about 8 * sqrt(n_samples) units, or
-        a sixteenth of that for dirty data. A fitted map in a `FrozenEstimator` is only
+        far fewer for dirty data. A fitted map in a `FrozenEstimator` is only
         calibrated, so give `fit` rows that it has not seen.
     grid_shape : (int, int) or "auto", default="auto"
         The size of the default map, if `estimator` is None.
