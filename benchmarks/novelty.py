@@ -149,9 +149,7 @@ def selection(data_dir):
     for name, X in whole.items():
         search = GridSearchCV(ReSTMap(), grid).fit(StandardScaler().fit_transform(X))
         print(f"| {name} | {len(X)} | {search.best_params_['grid_shape'][0]} |", flush=True)
-    print(
-        "\nADBench up to 2500 rows: training rows, side chosen, its AUROC, the best side's"
-    )
+    print("\nADBench up to 2500 rows: training rows, side chosen, its AUROC, the best")
     losses = []
     for X, y in data.adbench(data_dir, 0):
         if len(X) <= 2500:

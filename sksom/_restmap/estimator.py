@@ -27,8 +27,8 @@ from sksom._migrations import upgrade_restmap
 from sksom._restmap.fit import Checkpoint, Fit
 from sksom._restmap.fitted_map import FittedMap, MapEstimator
 from sksom._restmap.params import CONSTRAINTS
+from sksom._restmap.screening import StreamPast
 from sksom._restmap.training_data import (
-    StreamPast,
     TrainingData,
     data_in_dask,
     data_in_memory,
@@ -396,7 +396,7 @@ default="distances"
             with self._open(table, sample_weight, earlier, stream) as data:
                 if earlier and not data.n_rows:  # every row has an extreme value
                     self.labels_ = earlier.fitted.labels(table)
-                    self._n_recent_extremes = data.n_recent_extremes
+                    self._n_recent_extremes = data.screening.n_recent_extremes
                     return self
                 fit = Fit(self, data, earlier, stream=stream, feature_names=names)
                 n_steps = None if fit.follows_stream else fit.config.max_iter

@@ -112,7 +112,7 @@ class Fit:
             n_iter=n_iter + (self._past.fitted.n_iter if self._past else 0),
         )
         n_rows = self._rows_before + self._data.n_rows
-        memory, extremes = dict(state.solver_memory), self._data.n_recent_extremes
+        memory, extremes = dict(state.solver_memory), self._data.screening.n_recent_extremes
         return Checkpoint(fitted, stats, moments, memory, n_rows, extremes), labels
 
     def _mixture(self, stats: UnitStats, codebook: Array) -> Mixture:

@@ -8,36 +8,24 @@ import numpy as np
 
 from sksom._backends import Rows, TrainingRows
 from sksom._backends.engine import Engine
-from sksom._backends.stored_rows import cells_beyond, stays_sparse
+from sksom._backends.stored_rows import stays_sparse
 from sksom._base import is_auto
-from sksom._core.extremes import (
-    extreme_limits,
-    fences_of_range,
-    fences_of_sample,
-    mode_rows,
-    suspect_limits,
-)
 from sksom._core.initialization import automatic_size
 from sksom._core.sampling import Sampler
 from sksom._core.table import Table
-from sksom._core.train_config import sample_size
 from sksom._core.types import Array
 from sksom._input.checks import check_grid_shape, check_total_weight
 from sksom._input.dask import check_chunk
+from sksom._restmap.screening import (
+    Screening,
+    StreamPast,
+    exceed,
+    least_steps,
+    screen,
+    sorted_sample,
+)
 
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_UNIT, _LEAST_SAMPLE_ROWS = 16_384, 40, 1024
-# The columns are inspected in a sample of about this many values.
-_INSPECTED_VALUES, _LEAST_INSPECTED_ROWS = 2**18, 32
-# Fewer rows do not tell what is extreme.
-_LEAST_SCREENED_ROWS = 20
-# In a stream, extreme rows make a mode if enough of them come within so many rows.
-_STREAM_WINDOW = 1000
-
-
-class StreamPast(NamedTuple):
-    bounds: Array
-    n_rows: int
-    n_recent_extremes: float
 
 
 class TrainingData(NamedTuple):
@@ -48,7 +36,7 @@ class TrainingData(NamedTuple):
     sparse: bool
     bounds: Array  # the least and greatest value of each column
     steps: Array  # the least difference between a column's values, or infinity
-    n_recent_extremes: float
+    screening: Screening
 
 
 @contextmanager
@@ -59,8 +47,25 @@ def data_in_memory(
     rng: np.random.Generator,
     past: StreamPast | None = None,
 ) -> Iterator[TrainingData]:
-    with _screened(table, weights, engine, rng, past) as (data, _):
-        yield data
+    n_rows, n_features = table.values.shape
+    sampler = Sampler(n_rows, table.training_weights(weights), rng)
+    check_total_weight(sampler.total_weight)
+    with engine.open(table, sampler.weights) as rows:
+        bounds, ordered = rows.bounds(), sorted_sample(rows, sampler, n_features)
+        found = Screening()
+        if not engine.metric.spherical:  # rows of length 1 have no extreme values
+            found = screen(table, sampler, bounds, ordered, past)
+        if found.weights is not None:
+            sampler, rows = (
+                Sampler(n_rows, found.weights, rng),
+                rows.reweighted(found.weights),
+            )
+            bounds = rows.bounds()
+        steps = least_steps(ordered, np.vstack([bounds, past.bounds]) if past else bounds)
+        sparse = stays_sparse(table.values)
+        yield TrainingData(
+            rows, sampler, rows, sampler.n_rows, sparse, bounds, steps, found
+        )
 
 
 @contextmanager
@@ -77,73 +82,8 @@ def data_in_dask(
     sample, shares = whole.sample(
         min(size, max(whole.n_rows // 4, _LEAST_SAMPLE_ROWS)), rng
     )
-    with _screened(check_chunk(sample), shares, engine, rng, None) as (data, limits):
-        if limits is not None and _exceed(whole.bounds(), limits):
+    with data_in_memory(check_chunk(sample), shares, engine, rng) as data:
+        limits = data.screening.limits
+        if limits is not None and exceed(whole.bounds(), limits):
             whole = DaskRows(X, weights, engine, check_chunk, limits)
         yield data._replace(whole=whole, n_rows=whole.n_rows, bounds=whole.bounds())
-
-
-@contextmanager
-def _screened(
-    table: Table,
-    weights: Array | None,
-    engine: Engine,
-    rng: np.random.Generator,
-    past: StreamPast | None,
-) -> Iterator[tuple[TrainingData, Array | None]]:
-    """Yield the data with a weight of 0 for extreme rows, and the limits of the others."""
-    n_rows = table.values.shape[0]
-    sampler = Sampler(n_rows, table.training_weights(weights), rng)
-    check_total_weight(sampler.total_weight)
-    recent = past.n_recent_extremes * (1 - 1 / _STREAM_WINDOW) ** n_rows if past else 0.0
-    with engine.open(table, sampler.weights) as rows:
-        bounds, ordered = (
-            rows.bounds(),
-            _sorted_sample(rows, sampler, table.values.shape[1]),
-        )
-        limits, enough = None, mode_rows(sampler.n_rows)
-        if engine.metric.spherical:  # rows of length 1 have no extreme values
-            pass
-        elif past and past.n_rows >= _LEAST_SCREENED_ROWS:
-            limits = fences_of_range(past.bounds)
-            enough = max(mode_rows(max(sampler.n_rows, _STREAM_WINDOW)) - recent, 1)
-        elif sampler.n_rows >= _LEAST_SCREENED_ROWS:
-            limits = fences_of_sample(ordered)
-        if limits is not None and _exceed(bounds, limits):
-            weights = np.ones(n_rows) if sampler.weights is None else sampler.weights.copy()
-            suspects = cells_beyond(table.values, suspect_limits(limits), weights)
-            recent += len(suspects.rows_beyond(limits))
-            counts = weights[suspects.rows] * (sampler.n_rows / sampler.total_weight)
-            limits = extreme_limits(limits, suspects, counts, sampler.n_rows, enough)
-            if _exceed(bounds, limits):
-                weights[suspects.rows_beyond(limits)] = 0
-                sampler, rows = Sampler(n_rows, weights, rng), rows.reweighted(weights)
-                bounds = rows.bounds()
-        steps = _least_steps(
-            ordered, bounds if past is None else np.vstack([bounds, past.bounds])
-        )
-        sparse = stays_sparse(table.values)
-        yield (
-            TrainingData(
-                rows, sampler, rows, sampler.n_rows, sparse, bounds, steps, recent
-            ),
-            limits,
-        )
-
-
-def _sorted_sample(rows: Rows, sampler: Sampler, n_features: int) -> Array:
-    """Return some rows with each column sorted. The fit's random numbers stay unused."""
-    size = max(_INSPECTED_VALUES // n_features, _LEAST_INSPECTED_ROWS)
-    indices = sampler.spread_evenly(min(size, sample_size(sampler.n_rows)))
-    return np.sort(rows.take(indices).to_numpy(), axis=0)
-
-
-def _least_steps(ordered: Array, ends: Array) -> Array:
-    values = np.sort(np.vstack([ordered, np.where(np.isinf(ends), np.nan, ends)]), axis=0)
-    steps = np.diff(values, axis=0)
-    rounding = 16 * np.finfo(values.dtype).eps * np.abs(values[1:])
-    return np.where(steps > rounding, steps, np.inf).min(axis=0).astype(np.float64)
-
-
-def _exceed(bounds: Array, limits: Array) -> bool:
-    return bool(np.any((bounds[0] < limits[0]) | (bounds[1] > limits[1])))
