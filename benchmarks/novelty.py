@@ -160,10 +160,9 @@ def selection(data_dir):
                 s: ReSTMap((s, s)).fit(X[train]).score_samples(X[~train]) for s in SIDES
             }
             auroc = {s: roc_auc_score(y[~train], -found) for s, found in scores.items()}
-            losses.append(max(auroc.values()) - auroc[side])
-            print(
-                f"| {train.sum()} | {side} | {auroc[side]:.3f} | {max(auroc.values()):.3f} |"
-            )
+            best = max(auroc.values())
+            losses.append(best - auroc[side])
+            print(f"| {train.sum()} | {side} | {auroc[side]:.3f} | {best:.3f} |")
     print(f"mean loss {np.mean(losses):.3f}")
 
 
