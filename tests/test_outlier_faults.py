@@ -121,8 +121,15 @@ def test_sorted_tables_and_cycles_do_not_wander(rng):
         1500, 3, centers=[[0, 0, 0], [3, 0, 0], [6, 0, 0]], random_state=0
     )
     cycles = np.outer(3 + 3 * np.sin(np.arange(1500) / 8), [1, 0, 0]) + X[:, [1, 2, 1]] / 3
-    for rows in [X[classes.argsort()], X[X[:, 0].argsort()], cycles]:
+    flat = np.c_[np.sort(rng.uniform(0, 6, 1500)), X[:, 1:]]
+    stepped = np.c_[(2 * flat[:, 0]).round() / 2, X[:, 1:]]
+    for rows in [X[classes.argsort()], X[X[:, 0].argsort()], flat, stepped, cycles]:
         assert fitted(rows).predict([[16, 0, 0]]) == -1
+
+
+def test_a_constant_column_does_not_wander(rng):
+    X = np.c_[rng.normal(size=700), np.full(700, 0.1) / 3]
+    assert flagged(fitted(X), X + np.array([0, 0.01])) == 1
 
 
 def random_plant(rng):

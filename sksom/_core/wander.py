@@ -16,6 +16,8 @@ _CORRELATION, _LAGS = 0.3, (1 / 80, 1 / 40, 1 / 27, 1 / 20)
 _STRETCHES, _MOVING, _JUMP = 40, 2.0, 0.8
 # It may go on for this many times the range that it has covered.
 _ALLOWANCE = 3.0
+# A column that only rises, or only falls, in so many steps is what the rows are sorted by.
+_SORTED_STEPS = 4
 _TREND_DEGREE, _ROUGH_CORRELATION = 8, 0.3
 
 
@@ -80,7 +82,9 @@ def _correlation(series: Array, lag: int) -> Array:
         series.var(axis=0),
         np.mean((series[lag:] - series[:-lag]) ** 2, axis=0),
     )
-    return 1 - np.divide(steps, 2 * variance, out=np.ones_like(steps), where=variance > 0)
+    return 1 - np.divide(
+        steps, 2 * variance, out=np.ones_like(steps), where=np.ptp(series, axis=0) > 0
+    )
 
 
 def _moves_gradually(series: Array) -> Array:
@@ -104,9 +108,5 @@ def _is_sorted_by_a_column(rows: Array) -> bool:
     """Then the order is no time. A clock or a counter rises too, but in even steps."""
     steps = np.diff(rows, axis=0)
     steps = np.abs(steps[:, (steps.min(axis=0) >= 0) | (steps.max(axis=0) <= 0)])
-    return bool(
-        np.any(
-            (steps.std(axis=0) > steps.mean(axis=0))
-            & (np.count_nonzero(steps, axis=0) > _STRETCHES / 2)
-        )
-    )
+    uneven = steps.std(axis=0) > steps.mean(axis=0) / 2
+    return bool(np.any(uneven & (np.count_nonzero(steps, axis=0) >= _SORTED_STEPS)))
