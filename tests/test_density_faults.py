@@ -87,6 +87,15 @@ def test_remote_modes_heavy_rows_and_heavy_tails_are_not_extreme(rng):
         assert ReSTMap((3, 3)).fit(wide).__sksom_map__().hits.sum() >= 196
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("n_features", [4, 20])
+def test_a_code_in_many_cells_does_not_blind_its_column(seed, n_features):
+    X, fresh = np.random.default_rng(seed).normal(size=(2, 1000, n_features))
+    X[:18, 0] = -9999
+    novel = np.c_[np.full(1000, 8), fresh[:, 1:]]
+    assert auroc(ReSTMap((14, 14), radius_end=0.45).fit(X), fresh, novel) > 0.99
+
+
 def test_an_extreme_cell_fills_no_other_row(rng):
     X = np.where(rng.random((3000, 5)) < 0.1, np.nan, blobs(3000)[0])
     filled = ReSTMap().fit(spoiled(X, -9999, [(0, 1)])).impute(X[1:])

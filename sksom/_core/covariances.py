@@ -17,6 +17,8 @@ _NEIGHBOR_WEIGHT = 0.25
 # Neighbours lend little once their squared distance is this many times the usual one,
 # or this many times their variance where they have the rows to tell that.
 _FAR_SPACINGS, _FAR_VARIANCES, _TELLING_ROWS = 2.0, 32.0, 5
+# Distances count in ranges, but those are at most so many usual deviations.
+_WIDEST_RANGE, _SPACING_PAIRS = 50, 128
 # The map's pooled covariance is worth this many rows.
 _POOLED_ROWS = 10
 # It is rescaled for units whose variance differs from the usual by more than this factor.
@@ -88,7 +90,15 @@ def _closeness(
     stats: UnitStats, differences: Array, neighbors: Array, paired: Array
 ) -> Array:
     """Return nearly 1 for neighbours in one cluster, and nearly 0 across empty space."""
-    relative = differences / stats.ranges
+    # In a column with a remote mode, the range would make any distance look short.
+    pairs = np.argwhere(paired)[:: max(paired.sum() // _SPACING_PAIRS, 1)]
+    some = differences[pairs[:, 0], pairs[:, 1]].astype(np.float64)
+    spacings = np.median(some**2, axis=0) if len(some) else 0
+    usual = np.sqrt(spacings + np.average(stats.variances, 0, stats.weights))
+    units = np.where(
+        usual > 0, np.minimum(stats.ranges, _WIDEST_RANGE * usual), stats.ranges
+    )
+    relative = differences / units.clip(1e-12 * stats.ranges).astype(differences.dtype)
     squared = np.einsum("usk,usk->us", relative, relative).astype(np.float64)
     apart = paired & (squared > 0)
     if not apart.any():
@@ -97,12 +107,12 @@ def _closeness(
     nearest = np.where(apart, squared, np.inf).min(axis=1)
     spacing = np.minimum(nearest[:, None], nearest[neighbors])
     spacing = np.where(np.isinf(spacing), 0, spacing).clip(np.median(squared[apart]))
-    scatter = stats.counts * (stats.variances @ stats.ranges.astype(np.float64) ** -2)
+    scatter = stats.counts * (stats.variances @ units.astype(np.float64) ** -2)
     freedom = stats.counts[:, None] + stats.counts[neighbors] - 2
     variance = (scatter[:, None] + scatter[neighbors]) / freedom.clip(1)
     by_variance = np.where(freedom >= _TELLING_ROWS, _FAR_VARIANCES * variance, np.inf)
     far = np.minimum(_FAR_SPACINGS * spacing, by_variance)
-    return 1 / (1 + (squared / far.clip(1e-100)) ** 2)
+    return 1 / (1 + (squared / far.clip(1e-100)).clip(0, 1e100) ** 2)
 
 
 def _sizes(traces: Array, evidence: Array, counts: Array, floor: float) -> Array:
