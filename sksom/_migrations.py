@@ -75,15 +75,19 @@ def _regime_of_format_2(state: State) -> State:
         ceiling |= {"center": None, "penalty": 0.0}
         scores = np.minimum(scores, level - slope * (logs - start))
     scores, dirty = np.sort(scores), not isinstance(state["contamination"], str)
+    rate = float(state["contamination" if dirty else "false_alarm_rate"])
+    shares = np.arange(1, len(scores) + 1) / (len(scores) + 1)
+    # The threshold stays, and p-values must agree with it.
+    scores += state["offset_"] - np.interp(rate, shares, scores)
     return {
         "estimator": state["estimator_"],
         "scorer": {"criterion": criterion, "levels": np.zeros(1), "guard": ceiling},
         "reference": {
             "scores": scores,
-            "shares": np.arange(1, len(scores) + 1) / (len(scores) + 1),
+            "shares": shares,
             "tail_scale": float(np.median(scores) - scores[len(scores) // 5]) or 1e-9,
         },
-        "rate": float(state["contamination" if dirty else "false_alarm_rate"]),
+        "rate": rate,
         "offset": state["offset_"],
         "n_rows": state.pop("_rows_seen"),
     }

@@ -133,6 +133,38 @@ def test_confirmed_false_alarms_are_learned_and_start_no_regime(normal):
     assert len(detector.estimator_.prototypes_) == n_units
 
 
+@pytest.mark.parametrize("n_confirmed", [1, 5, 50])
+def test_a_confirmation_opens_no_door_for_faults(normal, n_confirmed):
+    detector = SOMOutlierDetector(random_state=0).fit(normal(2000))
+    confirmed = normal(n_confirmed) + 7 * SENSORS[0]
+    before = detector.score_samples(confirmed)
+    assert (
+        detector.partial_fit(confirmed, confirmed=True).score_samples(confirmed) > before
+    ).all()
+    assert run(detector, normal(100) + 20 * SENSORS[3], 20) == 1
+    assert flagged(detector, normal(100) + 20 * SENSORS[0]) == 1
+
+
+def test_a_regime_can_be_confirmed_row_by_row_or_among_other_rows(normal):
+    for rows, size in [
+        (normal(60) + 40, 1),
+        (np.vstack([normal(300), normal(100) + 40]), 400),
+    ]:
+        detector = SOMOutlierDetector(random_state=0).fit(normal(1000))
+        run(detector, rows, size, confirmed=True)
+        assert flagged(detector, normal(500) + 40) < 0.2
+        assert flagged(detector, normal(2000)) < 0.08
+
+
+def test_sensors_that_were_out_raise_no_alarms_when_they_return(normal):
+    detector = SOMOutlierDetector(patience=100, random_state=0).fit(normal(2000))
+    out = np.r_[np.nan, np.nan, np.nan, 1, 1, 1]
+    assert run(detector, normal(3000) * out) < 0.1
+    assert flagged(detector, normal(3000)) < 0.08
+    run(detector, (normal(400) + 10) * out, 20)
+    assert flagged(detector, (normal(1000) + 10) * out) < 0.12
+
+
 @pytest.mark.parametrize("first_rows", [1, 2, 3, 500])
 def test_a_stream_starts_from_any_first_batch(normal, first_rows):
     detector = SOMOutlierDetector(random_state=0).partial_fit(normal(first_rows))

@@ -82,12 +82,13 @@ class StoredRows:
         order, starts = group_by_unit(labels, len(prototypes))
         used, slab = np.flatnonzero(np.diff(starts)), self._slab_rows
 
-        def group(rows: Any, weights: Array, prototype: Array) -> RowGroup:
+        def group(rows: Any, weights: Array, unit: int) -> RowGroup:
             if not self.has_missing:
                 return row_group(rows, weights, stats.ranges)
             observed = 1 - weights @ (rows != rows) / weights.sum()
-            filled = filled_from(prototype, rows, self.metric)
-            return row_group(filled, weights, stats.ranges).discounted(observed)
+            filled = filled_from(prototypes[unit], rows, self.metric)
+            found = row_group(filled, weights, stats.ranges)
+            return found.discounted(observed, stats.group(unit))
 
         def task(part: slice) -> None:
             for unit in used[part]:
@@ -96,7 +97,7 @@ class StoredRows:
                     members = members[all_weights[members] > 0]
                     if len(members):
                         rows, weights = self._prepared(given[members]), all_weights[members]
-                        stats.add(unit, group(rows, weights, prototypes[unit]))
+                        stats.add(unit, group(rows, weights, unit))
 
         # Small matrices keep the interpreter busy, so more threads would only wait.
         large = len(labels) * self.X.shape[1] > 10_000 * len(used)

@@ -27,14 +27,16 @@ class RowGroup(NamedTuple):
     variances: Array
     factors: Array
 
-    def discounted(self, observed: Array) -> "RowGroup":
+    def discounted(self, observed: Array, earlier: "RowGroup") -> "RowGroup":
         """Allow for filled values, given the share of each column that was observed."""
-        # The filled values lie on the prototype. The observed ones lie too close to it
-        # by about the same factor again, since they alone chose it.
         shares = np.clip(observed, _LEAST_OBSERVED, 1)
-        return self._replace(
-            n_rows=self.n_rows * float(shares.mean()), variances=self.variances / shares**2
-        )
+        if earlier.n_rows > self.n_rows:  # the unit knows better how its columns vary
+            variances = self.variances + (1 - observed) * earlier.variances
+        else:
+            # The filled values lie on the prototype. The observed ones lie too close to
+            # it by about the same factor again, since they alone chose it.
+            variances = self.variances / shares**2
+        return self._replace(n_rows=self.n_rows * float(shares.mean()), variances=variances)
 
 
 class UnitStats(NamedTuple):

@@ -119,7 +119,8 @@ class Fit:
         if self._past and self._past.fitted.prototypes.dtype == codebook.dtype:
             # Building costs as much for one new row as for many.
             period = max(int(_STALE_SHARE * stats.counts.sum()), 1)
-            if self._rows_before % period + self._data.n_rows < period:
+            within = np.array_equal(self._state.bounds, self._past.fitted.bounds)
+            if within and self._rows_before % period + self._data.n_rows < period:
                 return self._past.fitted.mixture
         means, run = unit_means(stats, codebook), self._data.rows.workers.run
         covariances = estimate_covariances(

@@ -21,7 +21,7 @@ from sksom._meta.outlier.held_out import (
     with_every_column,
 )
 from sksom._meta.outlier.modes import find_modes, mode_levels
-from sksom._meta.outlier.regime import Regime, Scorer
+from sksom._meta.outlier.regime import Regime, Scorer, sparseness
 from sksom._meta.outlier.residuals import column_medians, squared_from_center
 from sksom._meta.unwrap import fitted_map, is_frozen, learns_an_encoder, unwrap
 from sksom._restmap.fitted_map import FittedMap
@@ -67,7 +67,9 @@ def fit_regime(
     scorer, scores = _calibrate(unwrap(estimator)[1], table.take(normal), settings, refits)
     reference = Reference.from_scores(scores)
     offset = reference.quantile(settings.rate)
-    return Regime(estimator, scorer, reference, settings.rate, offset, n_rows)
+    return Regime(
+        estimator, scorer, reference, settings.rate, offset, n_rows, _sparsest(table)
+    )
 
 
 def _outliers(estimator: BaseEstimator, table: Table, settings: Settings) -> Array:
@@ -98,7 +100,15 @@ def _dirty_regime(estimator: BaseEstimator, table: Table, settings: Settings) ->
         guard = CenterGuard.from_reference(scores, squared, center)
         scorer, scores = scorer._replace(guard=guard), guard.applied(scores, squared)
     reference, offset = Reference.from_scores(scores), np.quantile(scores, settings.rate)
-    return Regime(estimator, scorer, reference, settings.rate, float(offset), len(scores))
+    return Regime(
+        estimator,
+        scorer,
+        reference,
+        settings.rate,
+        float(offset),
+        len(scores),
+        _sparsest(table),
+    )
 
 
 def _calibrate(
@@ -138,6 +148,10 @@ def _calibrate(
             guard=CenterGuard.beyond(scores, table.squared_from_center)
         )
     return scorer, scores
+
+
+def _sparsest(table: Table) -> float:
+    return float(np.quantile(sparseness(table), 0.9, method="higher"))
 
 
 def _wander(fitted: FittedMap, table: Table) -> Wander | None:

@@ -89,6 +89,7 @@ class Regime:
     rate: float  # the share of the reference that lies below ``offset``
     offset: float
     n_rows: int  # that it has learned from
+    sparsest: float = np.inf  # the `sparseness` that its training rows went up to
     n_rows_away: int = 0  # since the stream was last in it
     unit_alarms: Array | None = None  # each unit's recent alarms, and its recent rows
     # A regime that began in a stream keeps its first rows, to be fitted anew on more.

@@ -14,21 +14,22 @@ from sksom._backends.devices import on_host
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._input.tabular import pick_rows
-from sksom._meta.outlier.regime import Regime
+from sksom._meta.outlier.regime import Regime, sparseness
 from sksom._meta.unwrap import unwrap, with_map
+from sksom._restmap.fitted_map import FittedMap
 
 # An episode is a stretch of this many rows with far more alarms than were asked for.
 _EPISODE_ROWS, _LEAST_EXCESS = 50, 0.2
 # A unit learns nothing while more than this share of its recent rows are flagged. The rest
 # are then the mildest of a recurring fault, and would lead the map on to the others.
 _TROUBLED, _UNIT_MEMORY_ROWS, _UNIT_PRIOR_ROWS = 0.4, 2000, 2
-# Confirmed rows are a new regime if most are this many times rarer than the threshold.
-_GROSS = 25
+# A row is novel, and no false alarm, if it is this many times rarer than the threshold.
+_NOVEL = 25
 # Each mode's level follows the median of about this many scores.
 _LEVEL_ROWS = 1000
-# A new regime takes every row until it has so many, and is fitted anew whenever its rows
-# have doubled, until it has so many.
-_YOUNG_ROWS, MATURE_ROWS = 200, 2000
+# A regime needs so many rows to judge others. While it is young it takes up novel rows that
+# come singly. It is fitted anew whenever its rows have doubled, until it is mature.
+_LEAST_ROWS, _YOUNG_ROWS, MATURE_ROWS = 20, 200, 2000
 # A regime is dropped once the stream has stayed away for as many rows as it had learned,
 # and at least so many.
 _LEAST_ROWS_AWAY, _MOST_REGIMES = 10_000, 8
@@ -42,6 +43,7 @@ class Stream(NamedTuple):
     alarms: Array  # of the latest rows
     episode: Any = None  # the latest rows of an episode, if patience may run out
     n_episode_rows: int = 0
+    confirmed: Any = None  # novel rows that are still too few for a regime
 
 
 class Batch(NamedTuple):
@@ -72,27 +74,36 @@ def advance(
 
     alarms = np.r_[stream.alarms, flags.all(axis=0)]
     in_episode = _recent_share(alarms, len(scores)) > _episode_share(regime)
-    gross = regime.reference.p_values(scores) < regime.rate / _GROSS
+    novel = flags.all(axis=0) & (regime.reference.p_values(scores) < regime.rate / _NOVEL)
     lasting = stream.alarms.sum() > _EPISODE_ROWS * _episode_share(regime)
     stream = stream._replace(alarms=alarms[-_EPISODE_ROWS:])
     alarming = flags.all(axis=0).mean() > _episode_share(regime)
 
     kept = learned = np.ones(len(scores), bool)
-    if regime.first_rows is not None and regime.n_rows < _YOUNG_ROWS:
+    n_first_rows = MATURE_ROWS if regime.first_rows is None else regime.n_rows_calibrated
+    if n_first_rows < _LEAST_ROWS:
         stream = Stream([], alarms[:0])
     elif confirmed:
-        if alarming and (lasting or gross.mean() > 0.5):
-            return _with_new_regime(on_host(table.values), [regime, *others], refit)
+        moved = alarming and (lasting or novel.mean() > 0.5)
+        if moved or novel.mean() > regime.rate:
+            rows = _stacked(stream.confirmed, on_host(table.take(novel | moved).values))
+            if rows.shape[0] >= _LEAST_ROWS:
+                return _with_new_regime(rows, [regime, *others], refit)
+            stream = stream._replace(confirmed=rows)
     else:
+        stream = stream._replace(confirmed=stream.confirmed if alarming else None)
         if patience is not None:
             stream = _with_episode(stream, table, in_episode)
-            if alarming and stream.n_episode_rows >= patience:
+            if alarming and stream.n_episode_rows >= max(patience, _LEAST_ROWS):
                 return _with_new_regime(stream.episode, [regime, *others], refit)
         regime, troubled = _with_alarms(regime, table, flagged, ~in_episode)
-        sound = ~in_episode & ~flagged
-        regime = _follow(regime, scores[sound], modes[sound])
+        # While a sensor is out, the map would fit the others too closely.
+        usual = ~in_episode & (sparseness(table) <= regime.sparsest)
+        regime = _follow(regime, scores[usual & ~flagged], modes[usual & ~flagged])
+        learned = usual & ~flagged & ~troubled
         # A calibration needs the false alarms too.
-        kept, learned = ~in_episode & ~gross, sound & ~troubled
+        young = n_first_rows < _YOUNG_ROWS
+        kept = ~(novel & (alarming | in_episode)) if young else usual & ~novel
     if regime.first_rows is not None and kept.any():
         rows = _stacked(regime.first_rows, on_host(table.take(kept).values))
         if _is_due(regime, rows.shape[0]):
@@ -111,10 +122,9 @@ def begun(regime: Regime, rows: Any) -> Regime:
 
 
 def _present_regime(regimes: list[Regime], flags: Array) -> int:
-    """Stay with the first regime, unless another suits the batch and that one does not."""
+    """Stay with the first regime, unless it flags much of the batch and another less."""
     shares = flags.mean(axis=1)
-    suits = shares <= [_episode_share(regime) for regime in regimes]
-    return int(shares.argmin()) if suits.any() and not suits[0] else 0
+    return int(shares.argmin()) if shares[0] > _episode_share(regimes[0]) else 0
 
 
 def _episode_share(regime: Regime) -> float:
@@ -142,8 +152,20 @@ def _with_episode(stream: Stream, table: Table, in_episode: Array) -> Stream:
 
 
 def _with_new_regime(rows: Any, regimes: list[Regime], refit: Refit) -> Stream:
+    rows = _with_dead_columns_filled(rows, regimes[0].fitted)
     regimes = [begun(refit(rows), rows), *regimes]
     return Stream(regimes[:_MOST_REGIMES], np.zeros(0, bool))
+
+
+def _with_dead_columns_filled(rows: Any, fitted: FittedMap) -> Any:
+    """A column without any value is taken to vary as it did in the earlier regime."""
+    dead = np.flatnonzero(np.ravel((rows != rows).sum(axis=0)) == rows.shape[0])
+    if not len(dead):
+        return rows
+    rows, mixture, rng = rows.copy(), fitted.mixture, np.random.default_rng(0)
+    units = rng.choice(len(mixture.weights), rows.shape[0], p=mixture.weights)
+    rows[:, dead] = rng.normal(mixture.means[np.ix_(units, dead)], mixture.scales[dead])
+    return rows
 
 
 def _with_alarms(
