@@ -6,9 +6,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 from sklearn.datasets import make_blobs
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    PolynomialFeatures,
+    StandardScaler,
+)
 
 from sksom import ReSTMap, SOMClassifier, SOMClusterer, SOMOutlierDetector
 
@@ -185,6 +191,17 @@ def test_expected_values_fill_in_and_stay_in_the_maps_space_if_they_must(rng):
     assert_allclose(detector.expected_values([[1, np.nan]])[0, 1], 1, atol=0.05)
     squared = make_pipeline(PolynomialFeatures(include_bias=False), ReSTMap((3, 3)))
     assert SOMOutlierDetector(squared).fit(X).expected_values(X).shape == (500, 5)
+
+
+def test_expected_values_are_inverted_only_where_that_leads_back(rng):
+    X = pd.DataFrame(rng.normal(100, 1, (300, 2)), columns=["a", "b"])
+    for steps, level in [
+        ([SimpleImputer(), StandardScaler()], 100),
+        ([FunctionTransformer(np.log, np.exp)], 100),
+        ([FunctionTransformer(np.log), StandardScaler()], 0),
+    ]:
+        detector = SOMOutlierDetector(make_pipeline(*steps, ReSTMap((3, 3)))).fit(X)
+        assert_allclose(detector.expected_values(X).mean(), level, atol=0.5)
 
 
 def test_a_search_for_the_size_needs_no_scorer_and_no_estimator():

@@ -1,15 +1,19 @@
 """Find the map inside Pipelines, searches and wrappers."""
 
 import copy
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from sksom._base import Estimator
+from sksom._core.types import Array
+from sksom._input.tabular import like_frame
 from sksom._restmap.fitted_map import DeepMapEstimator, FittedMap, MapEstimator
 
 
@@ -42,6 +46,25 @@ def preprocess(estimator: BaseEstimator, X: Any) -> Any:
     for steps in unwrap(estimator)[0]:
         X = steps.transform(X)
     return X
+
+
+def invert_preprocessing(estimator: BaseEstimator, Xt: Array, like: Any) -> Any:
+    """Return rows in the form of ``like`` that the preprocessing turns into Xt, or None.
+
+    Only the way back tells: an imputer needs no inverse, and a `FunctionTransformer`
+    claims one that it may not have.
+    """
+    steps = [step for pipeline in unwrap(estimator)[0] for _, step in pipeline.steps]
+    values = Xt
+    for step in reversed(steps):
+        with suppress(AttributeError, ValueError):
+            values = np.asarray(step.inverse_transform(values))
+    with suppress(ValueError), np.errstate(all="ignore"):
+        rows = like_frame(values, like, getattr(like, "columns", ()))
+        again = np.asarray(preprocess(estimator, rows))
+        if np.all(np.abs(again - Xt) <= 1e-3 * np.abs(Xt).max(axis=0) + 1e-6):
+            return rows
+    return None
 
 
 def fitted_map(estimator: BaseEstimator) -> FittedMap:

@@ -30,6 +30,7 @@ from sksom._meta.outlier.stream import Batch, Stream, advance, begun
 from sksom._meta.unwrap import (
     feature_names,
     fitted_map,
+    invert_preprocessing,
     last_step,
     preprocess,
     unwrap,
@@ -260,13 +261,9 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
             as the map receives them. A data frame keeps its column names and index.
         """
         expected = self._by_regime(expected_rows, self._read(X))
-        preprocessing = unwrap(self.estimator_)[0]
-        invertible = all(hasattr(steps, "inverse_transform") for steps in preprocessing)
-        if fitted_map(self.estimator_).encoder_input or not invertible:
-            return self._as_features(expected, X)
-        for steps in reversed(preprocessing):
-            expected = np.asarray(steps.inverse_transform(expected))
-        return like_frame(expected, X, getattr(X, "columns", ()))
+        deep = fitted_map(self.estimator_).encoder_input
+        restored = None if deep else invert_preprocessing(self.estimator_, expected, X)
+        return self._as_features(expected, X) if restored is None else restored
 
     @property
     def _rate(self) -> float:
