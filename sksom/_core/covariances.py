@@ -28,7 +28,8 @@ _MOST_DIRECTIONS = 32
 # pool is a sample of all factors.
 _EXTRA_FACTORS, _POOLED_VALUES = 16, 2**21
 _BLOCK_VALUES = 2**19
-_WIDE_RELIEF = 0.99
+# In wide data the floors of many rare columns would outweigh all that the rows show.
+_WIDE_FLOOR_SHARE = 0.01
 
 # Applies a function to the spans of a length, perhaps on several threads.
 SpanRunner = Callable[[Callable[[slice], None], int, int], None]
@@ -217,8 +218,11 @@ def _decompose(
     if narrow:  # the values include the noise
         noise = rest / (n_features - rank) if n_features > rank else values[:, 0]
         variances = np.maximum(values - noise[:, None], 0)
-    else:  # the floors of many rare columns would outweigh all that the rows show
-        noise, variances = (rest - _WIDE_RELIEF * floors.sum()) / n_features, values
+    else:
+        noise, variances = (
+            (rest - (1 - _WIDE_FLOOR_SHARE) * floors.sum()) / n_features,
+            values,
+        )
     # The directions are only as orthogonal as their precision allows.
     rounding = 100 * np.finfo(factors.dtype).eps * values.max(axis=1)
     return directions, variances, np.maximum(noise, 1e-12 * traces) + rounding
