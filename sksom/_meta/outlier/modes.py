@@ -10,7 +10,7 @@ from sksom._restmap.fitted_map import FittedMap
 from sksom._restmap.unit_graph import unit_graph
 
 # A mode has this share of the rows, and none within so many unit radii of another.
-_LEAST_SHARE, _REACH = 0.01, 3
+_LEAST_SHARE, _REACH = 0.016, 3
 LEAST_MODE_ROWS = 30
 # Modes are aligned at whichever of these quantiles of their scores gives the fewest alarms.
 _QUANTILES = (0.05, 0.2, 0.95)
@@ -41,9 +41,12 @@ def mode_levels(scores: Array, modes: Array, n_modes: int) -> Array:
     by_mode = [own if len(own) else scores for own in by_mode]
     levels = np.array([np.quantile(own, _QUANTILES) for own in by_mode])
     levels = np.min(levels - levels[0], axis=1)
+    fewest, usual, median = np.quantile(by_mode[0], [_FEWEST_ALARMS, 0.05, 0.5])
+    # A mode with a long tail would be lifted until its outliers passed too.
+    medians = np.array([np.median(own) for own in by_mode])
+    levels = np.maximum(levels, medians - median - (median - usual) / 2)
     # Lowering a dense mode to the full rate would cost the others their power. And a small
     # mode's level is uncertain, so it gets the benefit of a standard error.
-    fewest, usual, median = np.quantile(by_mode[0], [_FEWEST_ALARMS, 0.05, 0.5])
     doubt = (median - usual) / np.sqrt([len(own) for own in by_mode])
     levels[1:] -= levels[1:].clip(0, usual - fewest) + doubt[1:]
     return levels
