@@ -10,6 +10,7 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import cross_validate
@@ -81,9 +82,11 @@ def test_missing_values_in_a_sparse_matrix(n_features, metric):
 def test_memory_follows_the_non_zeros(first_value):
     X, topic = topics(5000, 40_000, 30)
     X.data[0] = first_value
+    # Neither the compiler's memory nor each further thread's scratch space is in question.
+    som = ReSTMap((2, 3), metric="cosine", n_jobs=1, random_state=0)
+    clone(som).fit(X[:500, :2000]).score_samples(X[:9, :2000])
     tracemalloc.start()
-    som = ReSTMap((2, 3), metric="cosine", random_state=0).fit(X)
-    scores = som.score_samples(X)
+    scores = som.fit(X).score_samples(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 5000 * 40_000 * 8 / 10
