@@ -51,6 +51,18 @@ class Batch(NamedTuple):
     table: Table
 
 
+class _Verdict(NamedTuple):
+    """What the present regime makes of a batch. Arrays have a value for each row."""
+
+    scores: Array
+    modes: Array
+    flagged: Array
+    novel: Array  # flagged by every regime, and too rare for a false alarm
+    in_episode: Array
+    alarming: bool  # the batch as a whole has an episode's share of alarms
+    lasting: bool  # and so had the rows before it
+
+
 def advance(
     stream: Stream,
     batch: Batch,
@@ -60,7 +72,29 @@ def advance(
     patience: int | None,
 ) -> Stream:
     """Return the stream after one more batch."""
-    table, regimes = batch.table, stream.regimes
+    stream, verdict = _judge(stream, batch.table)
+    regime, every_row = stream.regimes[0], np.ones(len(verdict.scores), bool)
+    if _n_first_rows(regime) < _LEAST_ROWS:
+        stream = Stream(stream.regimes, np.zeros(0, bool))
+        return _take_up(stream, batch, refit, every_row, every_row)
+
+    if confirmed:
+        stream = _with_confirmed(stream, batch.table, verdict)
+        if stream.confirmed is not None and stream.confirmed.shape[0] >= _LEAST_ROWS:
+            return _with_new_regime(stream.confirmed, stream.regimes, refit)
+        return _take_up(stream, batch, refit, every_row, every_row)
+
+    stream = stream._replace(confirmed=stream.confirmed if verdict.alarming else None)
+    if patience is not None:
+        stream = _with_episode(stream, batch.table, verdict.in_episode)
+        if verdict.alarming and stream.n_episode_rows >= max(patience, _LEAST_ROWS):
+            return _with_new_regime(stream.episode, stream.regimes, refit)
+    return _follow_drift(stream, batch, verdict, refit)
+
+
+def _judge(stream: Stream, table: Table) -> tuple[Stream, _Verdict]:
+    """Score a batch, note its alarms, and put the regime that it is in first."""
+    regimes = stream.regimes
     found = [regime.scorer.scores(regime.fitted, table) for regime in regimes]
     flags = np.array([s < r.offset for (s, _), r in zip(found, regimes, strict=True)])
     present = _present_regime(regimes, flags)
@@ -72,46 +106,62 @@ def advance(
     ]
     others = [r for r in others if r.n_rows_away < max(r.n_rows, _LEAST_ROWS_AWAY)]
 
-    alarms = np.r_[stream.alarms, flags.all(axis=0)]
-    in_episode = _recent_share(alarms, len(scores)) > _episode_share(regime)
-    novel = flags.all(axis=0) & (regime.reference.p_values(scores) < regime.rate / _NOVEL)
-    lasting = stream.alarms.sum() > _EPISODE_ROWS * _episode_share(regime)
-    stream = stream._replace(alarms=alarms[-_EPISODE_ROWS:])
-    alarming = flags.all(axis=0).mean() > _episode_share(regime)
+    new_alarms, share = flags.all(axis=0), _episode_share(regime)
+    alarms = np.r_[stream.alarms, new_alarms]
+    verdict = _Verdict(
+        scores,
+        modes,
+        flagged,
+        novel=new_alarms & (regime.reference.p_values(scores) < regime.rate / _NOVEL),
+        in_episode=_recent_share(alarms, len(scores)) > share,
+        alarming=new_alarms.mean() > share,
+        lasting=stream.alarms.sum() > _EPISODE_ROWS * share,
+    )
+    regimes = [replace(regime, n_rows_away=0), *others]
+    return stream._replace(regimes=regimes, alarms=alarms[-_EPISODE_ROWS:]), verdict
 
-    kept = learned = np.ones(len(scores), bool)
-    n_first_rows = MATURE_ROWS if regime.first_rows is None else regime.n_rows_calibrated
-    if n_first_rows < _LEAST_ROWS:
-        stream = Stream([], alarms[:0])
-    elif confirmed:
-        moved = alarming and (lasting or novel.mean() > 0.5)
-        if moved or novel.mean() > regime.rate:
-            rows = _stacked(stream.confirmed, on_host(table.take(novel | moved).values))
-            if rows.shape[0] >= _LEAST_ROWS:
-                return _with_new_regime(rows, [regime, *others], refit)
-            stream = stream._replace(confirmed=rows)
-    else:
-        stream = stream._replace(confirmed=stream.confirmed if alarming else None)
-        if patience is not None:
-            stream = _with_episode(stream, table, in_episode)
-            if alarming and stream.n_episode_rows >= max(patience, _LEAST_ROWS):
-                return _with_new_regime(stream.episode, [regime, *others], refit)
-        regime, troubled = _with_alarms(regime, table, flagged, ~in_episode)
-        # While a sensor is out, the map would fit the others too closely.
-        usual = ~in_episode & (sparseness(table) <= regime.sparsest)
-        regime = _follow(regime, scores[usual & ~flagged], modes[usual & ~flagged])
-        learned = usual & ~flagged & ~troubled
-        # A calibration needs the false alarms too.
-        young = n_first_rows < _YOUNG_ROWS
-        kept = ~(novel & (alarming | in_episode)) if young else usual & ~novel
+
+def _with_confirmed(stream: Stream, table: Table, verdict: _Verdict) -> Stream:
+    """Collect the confirmed rows that the present regime cannot account for."""
+    novel = verdict.novel
+    moved = verdict.alarming and (verdict.lasting or novel.mean() > 0.5)
+    if not moved and novel.mean() <= stream.regimes[0].rate:
+        return stream
+    rows = on_host(table.take(novel | moved).values)
+    return stream._replace(confirmed=_stacked(stream.confirmed, rows))
+
+
+def _follow_drift(stream: Stream, batch: Batch, verdict: _Verdict, refit: Refit) -> Stream:
+    """Learn from rows that nobody has vouched for."""
+    scores, modes, flagged, novel, in_episode, alarming, _ = verdict
+    regime, troubled = _with_alarms(stream.regimes[0], batch.table, flagged, ~in_episode)
+    # While a sensor is out, the map would fit the others too closely.
+    usual = ~in_episode & (sparseness(batch.table) <= regime.sparsest)
+    regime = _follow_levels(regime, scores[usual & ~flagged], modes[usual & ~flagged])
+    # A calibration needs the false alarms too.
+    young = _n_first_rows(regime) < _YOUNG_ROWS
+    kept = ~(novel & (alarming | in_episode)) if young else usual & ~novel
+    stream = stream._replace(regimes=[regime, *stream.regimes[1:]])
+    return _take_up(stream, batch, refit, kept, usual & ~flagged & ~troubled)
+
+
+def _take_up(
+    stream: Stream, batch: Batch, refit: Refit, kept: Array, learned: Array
+) -> Stream:
+    """Add some rows to a new regime's first ones, and let the map learn some."""
+    regime, *others = stream.regimes
     if regime.first_rows is not None and kept.any():
-        rows = _stacked(regime.first_rows, on_host(table.take(kept).values))
+        rows = _stacked(regime.first_rows, on_host(batch.table.take(kept).values))
         if _is_due(regime, rows.shape[0]):
             return stream._replace(regimes=[begun(refit(rows), rows), *others])
         regime = replace(regime, first_rows=rows)
     if learned.any():
-        regime = _learn(regime, batch, learned, scores)
-    return stream._replace(regimes=[replace(regime, n_rows_away=0), *others])
+        regime = _learn(regime, batch, learned)
+    return stream._replace(regimes=[regime, *others])
+
+
+def _n_first_rows(regime: Regime) -> int:
+    return MATURE_ROWS if regime.first_rows is None else regime.n_rows_calibrated
 
 
 def begun(regime: Regime, rows: Any) -> Regime:
@@ -183,7 +233,7 @@ def _with_alarms(
     return replace(regime, unit_alarms=tally), troubled[units]
 
 
-def _follow(regime: Regime, scores: Array, modes: Array) -> Regime:
+def _follow_levels(regime: Regime, scores: Array, modes: Array) -> Regime:
     """Move each mode's level so that its unflagged rows keep their median score.
 
     Those rows are the same whether or not the user passes the flagged ones too.
@@ -201,7 +251,7 @@ def _is_due(regime: Regime, n_rows: int) -> bool:
     return n_rows >= min(2 * before, _YOUNG_ROWS if before < _YOUNG_ROWS else MATURE_ROWS)
 
 
-def _learn(regime: Regime, batch: Batch, chosen: Array, scores: Array) -> Regime:
+def _learn(regime: Regime, batch: Batch, chosen: Array) -> Regime:
     # A copy learns, so that an interruption leaves the map as it was too.
     som: Any = copy.copy(unwrap(regime.estimator)[1])
     estimator = with_map(regime.estimator, som.partial_fit(pick_rows(batch.Xt, chosen)))
@@ -209,9 +259,9 @@ def _learn(regime: Regime, batch: Batch, chosen: Array, scores: Array) -> Regime
     if after.fitted.mixture.version == regime.fitted.mixture.version:
         return after
     # A stored map has just been given today's density, which has another level.
-    scorer = after.scorer._replace(guard=None)
-    jump = np.median(scorer.scores(after.fitted, batch.table)[0] - scores)
-    return _with_levels(after, after.scorer.levels + jump)
+    rows = batch.table.take(chosen)
+    old, new = (r.scorer.map_scores(r.fitted, rows) for r in (regime, after))
+    return _with_levels(after, after.scorer.levels + np.median(new - old))
 
 
 def _with_levels(regime: Regime, levels: Array) -> Regime:
