@@ -26,6 +26,7 @@ def hidden(X, share, rng):
     [
         (10_000, slice(None, None, 20), -10, 1),
         (5000, slice(None, None, 50), -10, 1),
+        (30_000, slice(None, None, 250), -10, 1),
         (5000, slice(2000, 2100), -4, 1),
         (5000, slice(None, None, 50), 1e6, 1),
         (5000, slice(None, None, 20), -10, 0.02),

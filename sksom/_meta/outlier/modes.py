@@ -9,8 +9,8 @@ from sksom._core.types import Array
 from sksom._restmap.fitted_map import FittedMap
 from sksom._restmap.unit_graph import unit_graph
 
-# A mode has this share of the rows, and none within so many unit radii of another.
-_LEAST_SHARE, _REACH = 0.016, 3
+# A mode has this share of the rows or so many, and none within 3 unit radii of another.
+_LEAST_SHARE, _AMPLE_ROWS, _REACH = 0.016, 100, 3
 LEAST_MODE_ROWS = 30
 # Modes are aligned at whichever of these quantiles of their scores gives the fewest alarms.
 _QUANTILES = (0.05, 0.2, 0.95)
@@ -23,7 +23,8 @@ def find_modes(fitted: FittedMap, table: Table) -> Array | None:
     graph = unit_graph(fitted, table, fitted.labels(table), _REACH)
     pieces = separate_pieces(graph)
     sizes, n_rows = np.bincount(pieces, graph.hits), graph.hits.sum()
-    enough = max(least_mode_rows(n_rows), LEAST_MODE_ROWS, _LEAST_SHARE * n_rows)
+    usual = np.clip(_LEAST_SHARE * n_rows, LEAST_MODE_ROWS, _AMPLE_ROWS)
+    enough = max(least_mode_rows(n_rows), usual)
     populated = np.argsort(-sizes, kind="stable")[: np.sum(sizes >= enough)]
     if len(populated) < 2:
         return None
