@@ -124,6 +124,7 @@ def _mixture_of_format_2(stats: State, prototypes: Any, prior: float) -> State:
         "n_summed_incomplete": min(n_summed * (3 if n_features <= 16 else 1), n_units),
         "gate_width": 1.0,
         "gate_degrees": degrees,
+        "gate_limits": np.full((2, n_features), [[-np.inf], [np.inf]]),
         "version": 1,
     }
 

@@ -102,6 +102,21 @@ def test_an_extreme_cell_fills_no_other_row(rng):
     assert_allclose(filled, ReSTMap().fit(X[1:]).impute(X[1:]), atol=1e-4)
 
 
+@pytest.mark.parametrize("n_codes", [25, 150, 450])
+def test_a_code_in_many_cells_fills_no_other_row(rng, n_codes):
+    X = blobs(3000)[0]
+    given = np.where(rng.random(X.shape) < 0.1, np.nan, X)
+    given[:n_codes, 1] = -9999
+    assert np.abs(ReSTMap().fit(given).impute(given) - X)[n_codes:].max() < 20
+
+
+def test_a_remote_value_is_filled_in_where_the_row_tells_it(rng):
+    X = rng.normal(size=(2000, 3))
+    X[:100] += [8, 8, 1e4]
+    filled = ReSTMap().fit(X).impute([[8, 8, np.nan], [0, 0, np.nan]])
+    assert_allclose(filled[:, 2], [1e4, 0], atol=1)
+
+
 @pytest.mark.parametrize("n_features", [20, 100])
 @pytest.mark.parametrize("unit", [1e-3, 1, 1e5])
 def test_a_constant_column_that_changes_is_noticed(rng, n_features, unit):

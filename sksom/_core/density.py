@@ -15,6 +15,8 @@ _MOST_PRIOR_WEIGHT = 0.1
 # Few units would vote on a missing value, and pass their noise on. Wider ones average
 # over a cluster, and light tails keep the other clusters out.
 _GATE_WIDTH, _GATE_DEGREES = 3.5, 50.0
+# The gate's limits lie so many spans beyond the middle 60% of a sample of the units.
+_GATE_SPANS, _QUANTILE_UNITS = 4, 32
 # Raise this when a change gives the log-density of the same rows another level.
 _VERSION = 2
 
@@ -38,6 +40,8 @@ class Mixture(NamedTuple):
     # Units vote on missing values as if they had this variance factor and these tails.
     gate_width: float
     gate_degrees: float
+    # Values beyond these limits, such as a code of -9999, count only with most votes.
+    gate_limits: Array
     version: int  # of the formulas that built it
 
     def astype(self, dtype: np.dtype) -> "Mixture":
@@ -118,8 +122,18 @@ def build_mixture(stats: UnitStats, means: Array, covariances: Covariances) -> M
         incomplete,
         _GATE_WIDTH,
         max(degrees, _GATE_DEGREES),
+        _usual_limits(means, weights, scales),
         _VERSION,
     )
+
+
+def _usual_limits(means: Array, weights: Array, scales: Array) -> Array:
+    """Return for each column the limits beyond which a value is rare and remote."""
+    places = (np.arange(_QUANTILE_UNITS) + 0.5) / _QUANTILE_UNITS
+    some = np.sort(means[weights.cumsum().searchsorted(places)], axis=0)
+    low, high = some[_QUANTILE_UNITS // 5], some[-1 - _QUANTILE_UNITS // 5]
+    margin = _GATE_SPANS * (high - low + scales)
+    return np.stack([low - margin, high + margin])
 
 
 def paired_squared_distances(points: Array, first: Array, second: Array) -> Array:

@@ -60,7 +60,18 @@ def complete(mixture: Mixture, rows: Array, candidates: Array) -> Completion:
     return Completion(
         np.where(counts > 0, log_density, 0),
         logsumexp(rescaled, axis=0),
-        np.einsum("cn,cnk->nk", votes, means),
+        _voted(votes, means, mixture.means[candidates.T], mixture.gate_limits),
+    )
+
+
+def _voted(votes: Array, means: Array, centers: Array, limits: Array) -> Array:
+    """Average the units' conditional means, but never remote values with usual ones."""
+    remote = (centers < limits[0]) | (centers > limits[1])
+    if not remote.any():
+        return np.einsum("cn,cnk->nk", votes, means)
+    most_are_remote = np.einsum("cn,cnk->nk", votes, remote) > 0.5
+    return np.average(
+        means, axis=0, weights=votes[:, :, None] * (remote == most_are_remote)
     )
 
 
