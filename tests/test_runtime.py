@@ -48,6 +48,19 @@ def test_a_forked_process_can_fit():
         assert_array_equal(pool.apply_async(answers, [2]).get(timeout=120), expected)
 
 
+def test_a_joblib_worker_takes_its_share_where_blas_cannot_be_seen():
+    """threadpoolctl does not know Accelerate, on macOS."""
+    code = """
+from sksom._backends import threads
+threads._n_cores = lambda: 8
+found = threads._libraries().select(user_api="openmp")
+threads._libraries = lambda: found
+with threads._process_limit.held() as allowed:
+    print(allowed)
+"""
+    assert run_python(code, env=os.environ | {"OMP_NUM_THREADS": "1"}) == "1"
+
+
 def test_import_loads_no_optional_library():
     code = "import sksom, sys; print({'torch', 'matplotlib', 'dask'} & set(sys.modules))"
     assert run_python(code) == "set()"

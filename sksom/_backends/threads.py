@@ -1,8 +1,6 @@
 """A thread pool for serial kernels, with BLAS held to one thread meanwhile."""
 
 import functools
-import os
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
@@ -12,13 +10,20 @@ import joblib
 import scipy.linalg  # noqa: F401  (loads the BLAS that Numba calls, so it gets limited)
 from threadpoolctl import ThreadpoolController
 
+from sksom._backends.process_wide import ProcessWide
+
 Result = TypeVar("Result")
+
+
+@functools.cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 @functools.cache
 def _blas() -> tuple[ThreadpoolController, ThreadpoolController]:
     """Return the libraries with a limit for the process, and those with one per thread."""
-    blas = ThreadpoolController().select(user_api="blas")
+    blas = _libraries().select(user_api="blas")
     per_thread = blas.select(internal_api="mkl", threading_layer="openmp")
     return blas.select(threading_layer="pthreads"), per_thread
 
@@ -28,47 +33,27 @@ def _n_cores() -> int:
     return joblib.cpu_count(only_physical_cores=True)
 
 
-class _ProcessLimit:
-    """One limit shared by concurrent calls: the first sets it and the last lifts it.
-
-    With a limit each, they would restore each other's value and leave BLAS throttled.
-    """
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-
-    @contextmanager
-    def held(self) -> Iterator[int]:
-        """Yield how many threads the user or a joblib worker allowed before."""
-        with self._lock:
-            if not self._holders:
-                allowed = [info["num_threads"] for blas in _blas() for info in blas.info()]
-                self._allowed = min([_n_cores(), *allowed])
-                self._limiter = _blas()[0].limit(limits=1)
-                self._let_other_threads_limit()
-            self._holders += 1
-        try:
-            yield self._allowed
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._limiter.restore_original_limits()
-                    self._let_other_threads_limit()
-
-    def _let_other_threads_limit(self) -> None:
-        # threadpoolctl obeys only the thread that set a limit, until that leaves a `with`.
-        with _blas()[0].limit():
-            pass
+@contextmanager
+def _single_threaded_blas() -> Iterator[int]:
+    """Yield how many threads the user or a joblib worker allowed before."""
+    # OpenMP tells that too, where threadpoolctl cannot see the BLAS, as with Accelerate.
+    allowed = min([_n_cores(), *(info["num_threads"] for info in _libraries().info())])
+    limiter = _blas()[0].limit(limits=1)
+    _let_other_threads_limit()
+    try:
+        yield allowed
+    finally:
+        limiter.restore_original_limits()
+        _let_other_threads_limit()
 
 
-_process_limit = _ProcessLimit()
-if hasattr(os, "register_at_fork"):  # the holders' threads do not exist in a child
-    os.register_at_fork(after_in_child=_process_limit.reset)
+def _let_other_threads_limit() -> None:
+    # threadpoolctl obeys only the thread that set a limit, until that leaves a `with`.
+    with _blas()[0].limit():
+        pass
+
+
+_process_limit = ProcessWide(_single_threaded_blas)
 
 
 def _thread_limit() -> AbstractContextManager:
