@@ -4,10 +4,15 @@ import sys
 # Without it, scikit-learn skips one of its estimator checks. SciPy reads it on import.
 os.environ["SCIPY_ARRAY_API"] = "1"
 os.environ["MPLBACKEND"] = "agg"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # OpenMP is twenty times slower on cores that it shares. Tests of threads ask for theirs.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="2")
 
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
+
+from sksom._backends.devices import find_device
 
 
 @pytest.fixture
@@ -33,3 +38,13 @@ def close_figures():
 def as_for_large_tables(monkeypatch):
     """Measure by matrix products, which tiny tables would otherwise never reach."""
     monkeypatch.setattr("sksom._backends.array.rows._DIRECT_VALUES", 0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    """The CPU, and the GPU under `make test-gpu`, which fails without one."""
+    if request.param == "cpu":
+        return "cpu"
+    found = find_device("auto").type
+    assert found != "cpu", "torch finds no GPU"
+    return found

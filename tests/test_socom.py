@@ -49,6 +49,7 @@ PAPER = {
 
 def quick(**options):
     defaults = {"encoder": "conv", "max_iter": 12, "output": "embedding", "random_state": 0}
+    defaults["device"] = "cpu"  # only there does a seed give equal bits
     return SOCOMClusterer((3, 4), **defaults | options)
 
 

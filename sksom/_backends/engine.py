@@ -43,10 +43,11 @@ class Engine(NamedTuple):
             common = (self.dtype, self.metric, pool, weights, None, table.has_missing)
             if self.device and not stays_sparse(X):
                 from sksom._backends.array.torch import TorchArrays
+                from sksom._backends.torch_state import plain_torch
 
                 xp = TorchArrays(self.dtype, find_device(self.device))
-                resident = _resident(X, xp, self.dtype)
-                with xp.full_precision():
+                with plain_torch(xp.device):
+                    resident = _resident(X, xp, self.dtype)
                     yield ArrayRows(X, *common, xp=xp, resident=resident, stand_in=stand_in)
             elif table.has_missing or stays_sparse(X):
                 host = NumpyArrays(self.dtype, pool)

@@ -1,6 +1,5 @@
 """Arrays on a torch device."""
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Self
 
 import numpy as np
@@ -40,12 +39,6 @@ class TorchArrays:
 
     def widest(self) -> Self:
         return type(self)(np.dtype(np.float64), self.device)
-
-    def full_precision(self) -> AbstractContextManager:
-        """Switch off an autocast that the caller may be in."""
-        if not torch.amp.is_autocast_available(self.device.type):
-            return nullcontext()
-        return torch.autocast(self.device.type, enabled=False)
 
     def put(self, values: Values) -> Tensor:
         if not isinstance(values, Tensor):

@@ -8,6 +8,7 @@ import torch
 from tqdm import tqdm
 
 from sksom._backends.devices import device_for_answers, find_device
+from sksom._backends.torch_state import plain_torch
 from sksom._core.types import Array
 from sksom._input.images import Samples
 from sksom._socom.nn.encoders import build_encoder, fixed_input_size
@@ -38,8 +39,9 @@ def learn(
     design = Design(
         config.backbone, samples.form.standard_shape, size, config.embedding_size
     )
-    encoder = build_encoder(design, module, pretrained=config.pretrained, seed=seed)
-    codebook, history = train(encoder, Feed(samples, size, place), config, radii, seed)
+    with plain_torch(place):
+        encoder = build_encoder(design, module, pretrained=config.pretrained, seed=seed)
+        codebook, history = train(encoder, Feed(samples, size, place), config, radii, seed)
     weights = {
         name: np.array(values.numpy(force=True), order="C")
         for name, values in encoder.state_dict().items()
@@ -68,17 +70,22 @@ def embed(
     dtype = torch.float64 if double else torch.float32
     if place.type == "mps" and dtype == torch.float64:
         place = torch.device("cpu")
-    encoder = build_encoder(design, module)
-    encoder.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-    encoder.eval().move_to(place, dtype)
-    features = np.empty((len(samples), encoder.n_features), samples.dtype)
-    feed, done = Feed(samples, encoder.input_size, place, dtype), 0
-    feed = feed if views is None else feed.augmented(views, seed=0)
-    with tqdm(None, "Encoding", len(samples), **progress_bar or {"disable": True}) as bar:
-        for batch in feed.map(encoder, np.arange(len(samples))):
-            features[done : done + len(batch)] = batch.numpy(force=True)
-            done += len(batch)
-            bar.update(len(batch))
+    with plain_torch(place):
+        encoder = build_encoder(design, module)
+        encoder.load_state_dict(
+            {name: torch.tensor(array) for name, array in weights.items()}
+        )
+        encoder.eval().move_to(place, dtype)
+        features = np.empty((len(samples), encoder.n_features), samples.dtype)
+        feed, done = Feed(samples, encoder.input_size, place, dtype), 0
+        feed = feed if views is None else feed.augmented(views, seed=0)
+        with tqdm(
+            None, "Encoding", len(samples), **progress_bar or {"disable": True}
+        ) as bar:
+            for batch in feed.map(encoder, np.arange(len(samples))):
+                features[done : done + len(batch)] = batch.numpy(force=True)
+                done += len(batch)
+                bar.update(len(batch))
     if not np.isfinite(features).all():
         raise ValueError(
             "The encoder gives NaN or infinity. Lower learning_rate, or check it."
