@@ -24,12 +24,7 @@ def require(package: str, purpose: str) -> ModuleType:
 
 def find_device(name: str) -> torch.device:
     """Return the named device. Only "auto" falls back, to the CPU."""
-    torch = require("torch", f"device={name!r}")
-    counts = {
-        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
-        "mps": int(torch.backends.mps.is_available()),
-        "cpu": 1,
-    }
+    torch, counts = require("torch", f"device={name!r}"), _device_counts(name)
     if name == "auto":
         return torch.device(next(kind for kind, count in counts.items() if count))
     kind, _, index = name.partition(":")
@@ -46,10 +41,21 @@ def find_device(name: str) -> torch.device:
 
 
 def device_for_answers(name: str) -> torch.device:
-    """Return the named device, or the CPU where a stored model finds no such kind."""
-    kind = name.partition(":")[0]
-    moved = kind in ("cuda", "mps") and find_device("auto").type != kind
-    return find_device("cpu" if moved else name)
+    """Return the named device. A stored model may find another of its kind, or the CPU."""
+    (kind, _, index), counts = name.partition(":"), _device_counts(name)
+    if kind in counts and (index or "0").isdecimal() and int(index or 0) >= counts[kind]:
+        name = kind if counts[kind] else "cpu"
+    return find_device(name)
+
+
+def _device_counts(name: str) -> dict[str, int]:
+    """Return how many there are of each kind, from the best kind down."""
+    torch = require("torch", f"device={name!r}")
+    return {
+        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": 1,
+    }
 
 
 def is_tensor(X: Any) -> bool:
