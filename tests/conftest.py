@@ -5,7 +5,7 @@ import sys
 os.environ["SCIPY_ARRAY_API"] = "1"
 os.environ["MPLBACKEND"] = "agg"
 if "PYTEST_XDIST_WORKER" in os.environ:
-    # OpenMP is twenty times slower on cores that it shares. Tests of threads ask for theirs.
+    # OpenMP is far slower on cores that it shares. Tests of threads ask for theirs.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="2")
 
 import numpy as np

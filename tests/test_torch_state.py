@@ -110,6 +110,15 @@ def test_overlapping_calls_restore_the_callers_setting():
         assert torch.get_float32_matmul_precision() == "high"
 
 
+def test_an_inner_autocast_sees_weights_that_have_learned():
+    layer, batch = nn.Linear(2, 1, bias=False), torch.ones(1, 2)
+    with plain_torch(torch.device("cpu")):
+        for value in [1, 2]:
+            nn.init.constant_(layer.weight, value)
+            with torch.autocast("cpu"):
+                assert layer(batch).item() == 2 * value
+
+
 def test_a_failed_fit_restores_the_callers_setting():
     with STATES["high"](None):
         with pytest.raises(ValueError, match="gives no tensor"):

@@ -18,7 +18,10 @@ def plain_torch(device: torch.device) -> Iterator[None]:
         stack.enter_context(torch.inference_mode(False))
         for kind in {"cpu", device.type}:
             if torch.amp.is_autocast_available(kind):
-                stack.enter_context(torch.autocast(kind, enabled=False))
+                # An autocast within this one would cache its weights over training steps.
+                stack.enter_context(
+                    torch.autocast(kind, enabled=False, cache_enabled=False)
+                )
         if torch.get_default_device().type != "cpu":  # this mode slows every operation
             stack.enter_context(torch.device("cpu"))
         yield
