@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from sklearn.utils import _safe_indexing as safe_indexing
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
-from sklearn.utils._set_output import _get_adapter_from_container as container_adapter
+from sklearn.utils._set_output import _get_output_config as output_config
 from sklearn.utils.validation import _check_feature_names_in as check_feature_names_in
 from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 
@@ -18,6 +18,6 @@ __all__ = [
     "callback_management_context",
     "check_feature_names_in",
     "check_sample_weight",
-    "container_adapter",
+    "output_config",
     "safe_indexing",
 ]

@@ -5,8 +5,10 @@ import pickle
 import signal
 import tracemalloc
 
+import cloudpickle
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +18,7 @@ from scipy import sparse
 from sklearn.datasets import make_blobs
 
 from sksom import ReSTMap, SOMClusterer, metrics
+from sksom._backends import engine
 from sksom._backends.dask import DaskRows
 
 SORTED = make_blobs(60_000, 6, centers=8, shuffle=False, random_state=0)[0]
@@ -152,12 +155,81 @@ def test_missing_values_in_one_chunk_sparse_chunks_and_frames():
     X = SORTED[::10].copy()
     X[:1000, 1] = np.nan
     reference = error(ReSTMap((4, 4), random_state=0).fit(X), X)
-    frame = pytest.importorskip("dask.dataframe").from_pandas(
-        pd.DataFrame(X), npartitions=3
-    )
+    frame = dd.from_pandas(pd.DataFrame(X), npartitions=3)
     for rows in [lazy(X, 1000), lazy(X, 1000).map_blocks(sparse.csr_array), frame]:
         som = ReSTMap((4, 4), random_state=0).fit(rows)
         assert error(som, rows) < 1.03 * reference
+
+
+def test_a_masked_array_trains_as_in_memory():
+    X = SORTED[::100].copy()
+    X[::9, 1] = -9999
+    masked = np.ma.masked_equal(X, -9999)
+    ours, theirs = (ReSTMap((3, 3)).fit(rows) for rows in (lazy(masked, 200), masked))
+    assert_allclose(ours.prototypes_, theirs.prototypes_, atol=0.05)
+    assert_allclose(ours.impute(lazy(masked, 200)).compute(), ours.impute(masked))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series([1, 2, 3], dtype="int8"),
+        pd.Series([1, None, 3], dtype="Int16"),
+        pd.Series([1, 2, 3]),
+        pd.Series([1, None, 3], dtype="category"),
+        pd.Series(["1", "2", "3"], dtype="category"),
+        pd.cut(pd.Series([1, 2, 3]), 2),
+    ],
+    ids=lambda column: str(column.dtype),
+)
+def test_a_frame_is_read_as_in_pandas(column):
+    def outcome(X):
+        try:
+            som = ReSTMap((1, 2)).fit(X)
+        except ValueError as error:
+            return str(error).partition(" holds ")[0]
+        (filled,) = dask.compute(som.impute(X))
+        return som.prototypes_.dtype, filled.dtypes.astype(str).tolist(), filled.shape
+
+    frame = pd.DataFrame({"a": np.float32([0, 1, 5]), "b": column})
+    parts = dd.from_pandas(frame, npartitions=3)
+    assert outcome(parts) == outcome(frame)
+    if column.dtype == "category":
+        assert outcome(parts.assign(b=parts.b.cat.as_unknown())) == outcome(frame)
+
+
+@pytest.mark.parametrize("output", ["pandas", "polars"])
+def test_frames_as_output_are_refused_and_nothing_is_computed(output):
+    som = ReSTMap((2, 2)).fit(SORTED[:100]).set_output(transform=output)
+    with (
+        dask.config.set(scheduler=lambda *args, **kwargs: pytest.fail("computed")),
+        pytest.raises(ValueError, match="set_output"),
+    ):
+        som.transform(lazy(SORTED))
+
+
+@pytest.mark.parametrize("method", ["predict", "transform", "energy"])
+def test_the_density_travels_only_where_it_is_needed(method, rng):
+    X = rng.normal(size=(100, 30))
+    som, rows = ReSTMap((20, 20), max_iter=2).fit(X), da.zeros((100, 30))
+    graph = dict(getattr(som, method)(rows).__dask_graph__())
+    assert len(cloudpickle.dumps(graph)) < 1.5 * som.prototypes_.nbytes
+
+
+def test_each_worker_chooses_its_own_device(cluster, monkeypatch):
+    torch = pytest.importorskip("torch")
+    real, chosen = engine.Engine.open, []
+
+    def on_the_client(self, *args):
+        chosen.append(self.device)
+        return real(self._replace(device=None), *args)
+
+    # The workers are other processes, and see none of this.
+    monkeypatch.setattr(engine, "find_device", lambda name: torch.device("cuda:7"))
+    monkeypatch.setattr(engine.Engine, "open", on_the_client)
+    som = ReSTMap((3, 3), device="auto", random_state=0).fit(lazy(SORTED))
+    assert chosen == ["cuda:7"]
+    assert som._unit_stats.weights.sum() == len(SORTED)
 
 
 def test_faults_in_a_chunk_are_named():
@@ -165,6 +237,8 @@ def test_faults_in_a_chunk_are_named():
     X[90, 0] = np.inf
     with pytest.raises(ValueError, match="infinity"):
         ReSTMap().fit(lazy(X, 30))
+    with pytest.raises(ValueError, match="Dask Series"):
+        ReSTMap().fit(dd.from_array(X[:, 0]))
     with pytest.raises(ValueError, match="nothing to learn"):
         ReSTMap().fit(lazy(X[:0], 30))
     with pytest.raises(ValueError, match="needs rows in memory"):

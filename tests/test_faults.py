@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from packaging.version import parse as parse_version
 from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
@@ -17,6 +19,7 @@ from sksom import ReSTMap, SOMClassifier, SOMClusterer, SOMOutlierDetector
 from sksom._backends.numba import kernels
 
 X, y = load_iris(return_X_y=True)
+ROUTES_TO_CALLBACKS = parse_version(sklearn.__version__).release >= (1, 10)
 ESTIMATORS = [ReSTMap, SOMOutlierDetector, SOMClusterer, SOMClassifier]
 
 
@@ -63,7 +66,7 @@ def test_a_rejected_batch_leaves_the_model_as_it_was(estimator, batch):
 def test_a_detector_interrupted_after_its_map_has_learned(monkeypatch):
     detector = SOMOutlierDetector(random_state=0).partial_fit(X)
     before = detector.decision_function(X)
-    monkeypatch.setattr("sksom._meta.outlier.stream.with_map", lambda *_: _thread.exit())
+    monkeypatch.setattr("sksom._meta.outlier.drift.with_map", lambda *_: _thread.exit())
     with pytest.raises(SystemExit):
         detector.partial_fit(X[:20] + 0.01)
     assert_array_equal(detector.decision_function(X), before)
@@ -108,7 +111,10 @@ def callback():
 
 @pytest.mark.parametrize("name", [*[e.__name__ for e in ESTIMATORS], "SOCOMClusterer"])
 def test_a_callback_follows_the_steps_and_can_stop_them(callback, name):
-    recorder = Recorder(stop_after=7)
+    bases = (Recorder,)
+    if ROUTES_TO_CALLBACKS:
+        bases += (callback.AutoPropagatedCallbackMixin, callback.FitCallback)
+    recorder = type("Recorder", bases, {})(stop_after=7)
     model = getattr(sksom, name)().set_callbacks(recorder).fit(X, y)
     assert recorder.events == [
         "setup",
@@ -120,11 +126,45 @@ def test_a_callback_follows_the_steps_and_can_stop_them(callback, name):
     assert len(model.predict(X)) == len(X)
 
 
+def logs_of(monitor, rows):
+    logs = monitor.get_logs()
+    return getattr(logs, f"{rows}_scores") if ROUTES_TO_CALLBACKS else logs.data
+
+
+@pytest.mark.skipif(not ROUTES_TO_CALLBACKS, reason="new in scikit-learn 1.10")
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_validation_rows_reach_a_callback(callback, estimator):
+    def scorer(model, rows, y=None):
+        return sksom.metrics.quantization_scorer(model, rows)
+
+    with sklearn.config_context(enable_metadata_routing=True):
+        monitor = callback.ScoringMonitor(scoring_val={"score": scorer})
+        monitor.set_on_fit_task_end_request(X_val=True, y_val=True)
+        model = estimator().set_callbacks(monitor)
+        model.fit(X[::2], y[::2], X_val=X[1::2], y_val=y[1::2])
+    scores = [entry["score"] for entry in logs_of(monitor, "val")]
+    assert pytest.approx(scorer(model, X[1::2])) in scores
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize("routing", [False, True])
+def test_an_argument_that_nobody_takes_is_refused(estimator, routing):
+    name = "weights" if estimator is ReSTMap else "sample_weight"
+    with (
+        sklearn.config_context(enable_metadata_routing=routing),
+        pytest.raises(TypeError, match=name),
+    ):
+        estimator().fit(X, y, **{name: y})
+
+
 def test_a_scoring_monitor_sees_the_map_improve_and_does_not_change_it(callback):
-    monitor = callback.ScoringMonitor(scoring={"score": sksom.metrics.quantization_scorer})
+    name = "scoring_train" if ROUTES_TO_CALLBACKS else "scoring"
+    monitor = callback.ScoringMonitor(
+        **{name: {"score": sksom.metrics.quantization_scorer}}
+    )
     plain = ReSTMap((5, 5), max_iter=8)
     som = clone(plain).set_callbacks(monitor).fit(X, y)
-    scores = [entry["score"] for entry in monitor.get_logs().data]
+    scores = [entry["score"] for entry in logs_of(monitor, "train")]
     assert len(scores) == 9
     assert scores[1] < scores[4] < scores[-1] < 0
     assert_allclose(som.prototypes_, plain.fit(X).prototypes_)

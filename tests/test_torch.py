@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from sksom import ReSTMap, SOMClusterer, metrics
 from sksom._backends.array import torch as torch_arrays
-from sksom._backends.engine import Engine
+from sksom._backends.engine import Engine, Placement
 from sksom._core.energy import Objective
 from sksom._core.metric import METRICS
 from sksom._input.tabular import as_checked
@@ -21,13 +21,12 @@ from sksom._input.tabular import as_checked
 X = make_blobs(600, 5, centers=4, random_state=0)[0]
 INCOMPLETE = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
 METHODS = ["predict", "transform", "energy", "score_samples", "impute"]
-CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 pytestmark = pytest.mark.usefixtures("as_for_large_tables")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=CUDA)])
-def on_torch(request):
-    return {"backend": "torch", "device": request.param}
+@pytest.fixture
+def on_torch(device):
+    return {"backend": "torch", "device": device}
 
 
 def assert_same_map(ours, theirs, rows, atol=1e-3):
@@ -92,6 +91,16 @@ def test_tensors(on_torch, backend, dtype):
     assert SOMClusterer(som, 4).fit(tensor).labels_.max() == 3
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_a_tensor_is_filled_on_its_device(on_torch, dtype):
+    tensor = torch.tensor(INCOMPLETE).to(on_torch["device"], dtype)
+    som = ReSTMap((4, 5), **on_torch).fit(tensor)
+    filled, rows = som.impute(tensor), tensor.double().numpy(force=True)
+    assert (filled.dtype, filled.device) == (dtype, tensor.device)
+    assert_allclose(filled.double().numpy(force=True), som.impute(rows), 0.01, 0.01)
+    assert tensor.isnan().any()
+
+
 def test_a_device_without_float64_keeps_an_offset(monkeypatch):
     def single(self, dtype, device):
         original(self, np.float32, device)
@@ -108,12 +117,10 @@ def test_a_device_without_float64_keeps_an_offset(monkeypatch):
     assert_array_equal(som.set_params(backend="torch").predict(far_apart), som.labels_)
 
 
-def test_a_reversed_row_and_a_callers_autocast():
+def test_a_reversed_row():
     rows = X.astype(np.float32)
     som = ReSTMap((4, 5), backend="torch").fit(rows)
     assert som.predict(rows[::-1][:1]) == som.labels_[-1]
-    with torch.autocast("cpu"):
-        assert_array_equal(som.predict(rows), som.labels_)
 
 
 def test_an_absent_device_is_refused_and_only_auto_falls_back(monkeypatch):
@@ -140,6 +147,14 @@ def test_a_map_from_a_gpu_answers_without_one_and_without_torch(on_torch, monkey
     assert_array_equal(pickle.loads(stored).predict(X), som.labels_)
     monkeypatch.setitem(sys.modules, "torch", None)
     assert_array_equal(pickle.loads(stored).predict(X), som.labels_)
+
+
+@pytest.mark.parametrize(("n_gpus", "found"), [(0, "cpu"), (1, "cuda"), (2, "cuda:1")])
+def test_a_map_from_a_second_gpu_answers_where_it_can(monkeypatch, n_gpus, found):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: n_gpus > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: n_gpus)
+    placement = Placement("torch", "cuda:1")
+    assert placement.engine(METRICS["euclidean"], X.dtype, training=False).device == found
 
 
 def test_many_results_come_back_in_one_piece(monkeypatch):

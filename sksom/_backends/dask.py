@@ -42,18 +42,17 @@ class DaskRows:
         self,
         X: da.Array,
         weights: Any,
-        engine: Engine,
+        engine: Callable[[], Engine],
         check: Check,
         limits: Array | None = None,
     ) -> None:
-        """Rows with a value beyond ``limits`` get the weight 0."""
+        """Each worker calls ``engine``, and so chooses among its own devices.
+
+        Rows with a value beyond ``limits`` get the weight 0.
+        """
         if weights is not None:
             X, weights = _aligned(X, weights)
-        # Dask runs a task on each core already.
-        self._engine, self._read = (
-            engine._replace(n_jobs=1),
-            partial(_weighted, check, limits),
-        )
+        self._engine, self._read = engine, partial(_weighted, check, limits)
         blocks = X.to_delayed().ravel()
         weights = [None] * len(blocks) if weights is None else weights.to_delayed()
         self._chunks = list(zip(blocks, weights, strict=True))
@@ -154,7 +153,7 @@ def _weighted(
 
 def _on_chunk(
     function: Callable,
-    engine: Engine,
+    engine: Callable[[], Engine],
     read: Read,
     block: Any,
     weights: Array | None,
@@ -163,7 +162,8 @@ def _on_chunk(
     if not block.shape[0]:
         return _Census(0, 0.0, None)
     table, weights = read(block, weights)
-    with engine.open(table, weights) as rows:
+    # Dask runs a task on each core already.
+    with engine()._replace(n_jobs=1).open(table, weights) as rows:
         return function(rows, weights, *arguments.values)
 
 

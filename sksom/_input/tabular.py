@@ -1,21 +1,19 @@
 """Validate arrays, data frames, sparse matrices and tensors."""
 
 from collections.abc import Iterator
-from datetime import date, time, timedelta
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, get_tags
-from sklearn.utils.validation import validate_data
 
 from sksom._backends.devices import is_tensor, on_host
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._input.checks import check_magnitude, working_dtype
-from sksom._sklearn_compat import container_adapter, safe_indexing
+from sksom._input.containers import in_memory, indexable_rows, is_frame
+from sksom._input.frames import check_names, column_of_numbers, frame_values
 
 # Values are checked this many at a time: in the cache, and with time for Ctrl-C.
 _SLAB_VALUES = 2**18
@@ -24,35 +22,38 @@ _DEVICE_SLAB_VALUES = 2**27
 
 def check_table(estimator: BaseEstimator, X: Any, *, reset: bool) -> Table:
     """Return X as a table of numbers, in its own type and if possible without a copy."""
-    tags = get_tags(estimator).input_tags
-    formats = "csr" if tags.sparse else False
-    _refuse_other_storage(X)
-    if is_tensor(X) and X.ndim == 2 and not X.is_complex():
-        check_columns(estimator, X.shape, reset=reset)
-        values = X.detach()
-    elif is_frame(X):
-        numbers = _with_numeric_columns(X)
-        validate_data(estimator, X, reset=reset, skip_check_array=True)
-        values = check_array(numbers, accept_sparse=formats, ensure_all_finite=False)
+    tags, values = get_tags(estimator).input_tags, matrix_of(X)
+    if sparse.issparse(values) and not tags.sparse:
+        raise TypeError(f"X is sparse, but {type(estimator).__name__} needs dense data.")
+    if not is_frame(X):
+        check_columns(estimator, values.shape, reset=reset)
     else:
-        X = _unmasked(on_host(X))
-        mixed = isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2
-        values = validate_data(
-            estimator,
-            _as_numbers(X) if mixed else X,
-            reset=reset,
-            accept_sparse=formats,
-            ensure_all_finite=False,
-        )
+        check_names(estimator, X, reset=reset)
+        check_array(np.zeros((min(X.shape[0], 1), X.shape[1])))
     table = as_checked(values, training=reset)
     if table.has_missing and not tags.allow_nan:
         raise ValueError(f"X contains NaN, which {type(estimator).__name__} does not take.")
     return table
 
 
+def matrix_of(X: Any) -> Any:
+    """Return an array, a CSR matrix or a tensor. All input passes here, chunks too."""
+    X = in_memory(X)
+    if is_frame(X):
+        return frame_values(X)
+    if is_tensor(X) and X.ndim == 2 and not X.is_complex():
+        return X.detach()
+    if isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2:
+        X = _as_numbers(X)
+    return check_array(on_host(X), accept_sparse="csr", ensure_all_finite=False)
+
+
 def check_columns(estimator: BaseEstimator, shape: tuple[int, ...], *, reset: bool) -> None:
     """Record or check the shape of rows that are somewhere else."""
-    validate_data(estimator, np.zeros((min(shape[0], 1), *shape[1:])), reset=reset)
+    example = np.zeros((min(shape[0], 1), *shape[1:]))
+    if len(shape) != 2 or 0 in shape:
+        check_array(example)
+    check_names(estimator, example, reset=reset)
 
 
 def as_checked(values: Any, *, training: bool) -> Table:
@@ -101,105 +102,12 @@ def check_samples(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
     return X
 
 
-def indexable_rows(X: Any) -> Any:
-    """Return X in a form whose rows can be counted and picked; data frames stay frames."""
-    _refuse_other_storage(X)
-    if is_frame(X):
-        return X
-    if sparse.issparse(X):
-        return X.tocsr()
-    options = {"ensure_all_finite": False, "allow_nd": True, "ensure_2d": False}
-    return check_array(_unmasked(on_host(X)), dtype=None, **options)
-
-
-def pick_rows(X: Any, chosen: Array) -> Any:
-    """Return the rows that a mask selects, in X's own container."""
-    return X if chosen.all() else safe_indexing(X, np.flatnonzero(chosen))
-
-
-def like_frame(values: Any, X: Any, names: Any) -> Any:
-    """Return the values in a frame of X's library and with its index, if X is a frame."""
-    if not is_frame(X):
-        return values
-    values = values.toarray() if sparse.issparse(values) else values
-    return container_adapter(X).create_container(values, X, list(names))
-
-
-def is_frame(X: Any) -> bool:
-    return nw.dependencies.is_into_dataframe(X)
-
-
-def is_lazy(X: Any) -> bool:
-    return hasattr(X, "__dask_graph__")
-
-
-def refuse_lazy(X: Any) -> None:
-    if is_lazy(X):
-        raise ValueError(
-            "This needs rows in memory, and X is a Dask collection. Fit a ReSTMap on X, "
-            "and use it here (in a FrozenEstimator) with a computed sample of X."
-        )
-
-
-def _refuse_other_storage(X: Any) -> None:
-    refuse_lazy(X)
-    if is_tensor(X) and "sparse" in str(X.layout):
-        raise ValueError("X is a sparse tensor. Pass a SciPy sparse matrix instead.")
-
-
-def _with_numeric_columns(X: Any) -> Any:
-    """Turn every kind of null in a frame into NaN, and refuse what is no number."""
-    frame, converted = nw.from_native(X, eager_only=True), {}
-    for at, (name, dtype) in enumerate(frame.schema.items()):
-        if dtype.is_temporal() or dtype.is_nested():
-            raise _no_numbers(name, dtype)
-        if dtype.is_numeric() or dtype == nw.Boolean:
-            continue
-        # Objects and categories may be numbers, and so may types that narwhals lacks.
-        column = frame[:, at]
-        values = np.asarray(column.to_native())
-        if dtype != nw.Unknown or (values.dtype == object and column.is_null().all()):
-            converted[at] = _column_of_numbers(values.astype(object), name)
-        elif values.dtype.kind not in "biuf":
-            raise _no_numbers(name, column.to_native().dtype)
-    if not converted:
-        return X
-    # By position, since pandas allows labels such as NaN that equal nothing.
-    columns = [
-        converted[at] if at in converted else frame[:, at].cast(nw.Float64).to_numpy()
-        for at in range(frame.shape[1])
-    ]
-    return np.column_stack(columns)
-
-
 def _as_numbers(values: Array) -> Array:
     if values.dtype == object:
-        return np.column_stack([_column_of_numbers(c, at) for at, c in enumerate(values.T)])
+        return np.column_stack([column_of_numbers(c, at) for at, c in enumerate(values.T)])
     if values.dtype.kind not in "biuf":
         raise ValueError(f"X must hold numbers, but its type is {values.dtype}.")
     return values
-
-
-def _column_of_numbers(column: Array, name: Any) -> Array:
-    kinds = set(map(type, column))
-    for kind in kinds:
-        # Text is refused even where it spells a number, such as a postcode.
-        if issubclass(kind, str | bytes | date | time | timedelta | np.datetime64):
-            raise _no_numbers(name, repr(next(v for v in column if type(v) is kind)))
-    if nulls := {kind for kind in kinds if kind.__name__ == "NAType"}:
-        column = np.where([type(value) in nulls for value in column], np.nan, column)
-    return column.astype(np.float64)
-
-
-def _no_numbers(name: Any, content: Any) -> ValueError:
-    return ValueError(
-        f"Column {name!r} holds {content}, but a map needs numbers and takes no strings "
-        "or dates. Encode the column, or drop it."
-    )
-
-
-def _unmasked(X: Any) -> Any:
-    return X.astype(working_dtype(X)).filled(np.nan) if np.ma.is_masked(X) else X
 
 
 def _canonical(values: Any) -> sparse.csr_array:

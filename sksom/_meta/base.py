@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from sksom._base import Estimator, is_auto
 from sksom._callbacks import Watch
 from sksom._core.types import Array
+from sksom._input.frames import check_names
 from sksom._meta.unwrap import fitted_map, seeded_clone
 from sksom._migrations import upgrade_wrapper
 from sksom._restmap.estimator import ReSTMap
@@ -69,12 +70,12 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
 
     def _record_columns(self, X: Any) -> None:
         flat = X[:1].reshape(1, -1) if len(X.shape) > 2 else X  # images count their values
-        validate_data(self, flat, skip_check_array=True)
+        check_names(self, flat, reset=True)
 
     def _check_columns(self, X: Any) -> None:
         check_is_fitted(self)
         if len(getattr(X, "shape", ())) == 2:  # else the map has a better message
-            validate_data(self, X, reset=False, skip_check_array=True)
+            check_names(self, X, reset=False)
 
     def _units(self, X: Any) -> Array:
         self._check_columns(X)

@@ -1,7 +1,7 @@
 """The SOMClassifier estimator."""
 
 from numbers import Real
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from sksom._base import PublicModule
 from sksom._callbacks import watching
 from sksom._core.grouping import spread_votes
 from sksom._core.types import Array
-from sksom._input.tabular import indexable_rows
+from sksom._input.containers import indexable_rows
 from sksom._meta.base import CONSTRAINTS, MapWrapper
 from sksom._meta.unwrap import fitted_map
 from sksom._restmap.unit_graph import unit_graph
@@ -78,7 +78,7 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         self.grid_shape = grid_shape
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, **params: Any) -> Self:
         """Fit the map on X alone, then label its units with y."""
         self._validate_params()
         if y is None:
@@ -91,7 +91,7 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
         n_units = 12 * table.shape[0] ** 0.5
-        with self._all_or_nothing(), watching(self, X, y, 1) as watch:
+        with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
             self._fit_map(self._new_map(n_units, self._draw_seed()), table, watch)
             self.classes_, codes = np.unique(labels, return_inverse=True)
             fitted = fitted_map(self.estimator_)

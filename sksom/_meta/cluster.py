@@ -2,7 +2,7 @@
 
 from functools import partial
 from numbers import Integral
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from sksom._base import PublicModule, is_auto
 from sksom._callbacks import watching
 from sksom._core.grouping import UnitGraph, group_nodes
 from sksom._core.types import Array
-from sksom._input.tabular import indexable_rows
+from sksom._input.containers import indexable_rows
 from sksom._meta.base import CONSTRAINTS, MapWrapper
 from sksom._meta.unwrap import fitted_map, seeded_clone
 from sksom._restmap.params import AUTO
@@ -87,13 +87,13 @@ class SOMClusterer(ClusterMixin, MapWrapper):
         self.grid_shape = grid_shape
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: object = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None, **params: Any) -> Self:
         """Fit the map and group its units. `y` is ignored."""
         self._validate_params()
         table, seed = indexable_rows(X), self._draw_seed()
         wanted = None if is_auto(self.n_clusters) else int(self.n_clusters)
         n_units = max(4 * table.shape[0] ** 0.5, 6 * (wanted or 0))
-        with self._all_or_nothing(), watching(self, X, y, 1) as watch:
+        with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
             self._fit_map(self._new_map(n_units, seed), table, watch)
             fitted = fitted_map(self.estimator_)
             Xt = fitted.read(table)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sksom._base import Estimator
 from sksom._core.types import Array
-from sksom._input.tabular import like_frame
+from sksom._input.containers import like_frame
 from sksom._restmap.fitted_map import DeepMapEstimator, FittedMap, MapEstimator
 
 
@@ -60,7 +60,7 @@ def invert_preprocessing(estimator: BaseEstimator, Xt: Array, like: Any) -> Any:
         with suppress(AttributeError, ValueError):
             values = np.asarray(step.inverse_transform(values))
     with suppress(ValueError), np.errstate(all="ignore"):
-        rows = like_frame(values, like, getattr(like, "columns", ()))
+        rows = like_frame(values, like)
         again = np.asarray(preprocess(estimator, rows))
         if np.all(np.abs(again - Xt) <= 1e-3 * np.abs(Xt).max(axis=0) + 1e-6):
             return rows

@@ -1,11 +1,11 @@
 """The ReSTMap estimator."""
 
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -21,8 +21,9 @@ from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._core.unit_stats import UnitStats
 from sksom._input.checks import check_weights, working_dtype
+from sksom._input.containers import is_lazy
 from sksom._input.dask import check_lazy
-from sksom._input.tabular import check_table, is_lazy, like_frame
+from sksom._input.tabular import check_table
 from sksom._migrations import upgrade_restmap
 from sksom._restmap.fit import Checkpoint, Fit
 from sksom._restmap.fitted_map import FittedMap, MapEstimator
@@ -33,7 +34,7 @@ from sksom._restmap.training_data import (
     data_in_dask,
     data_in_memory,
 )
-from sksom._sklearn_compat import check_feature_names_in
+from sksom._sklearn_compat import check_feature_names_in, output_config
 
 
 class ReSTMap(TransformerMixin, MapEstimator):
@@ -250,7 +251,11 @@ default="distances"
         self.verbose = verbose
 
     def fit(
-        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        **params: Any,
     ) -> Self:
         """Train the map.
 
@@ -261,15 +266,21 @@ default="distances"
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of 2 counts a row twice, and 0 leaves it out. The size of an "auto"
             grid, of the batches and of the density's evidence goes by the rows alone.
+        **params
+            Metadata for callbacks, such as `X_val`.
 
         Returns
         -------
         self
         """
-        return self._learn(X, y, sample_weight, stream=False)
+        return self._learn(X, y, sample_weight, params, stream=False)
 
     def partial_fit(
-        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        **params: Any,
     ) -> Self:
         """Learn from one more batch of any size, of a stream or after `fit`.
 
@@ -284,18 +295,24 @@ default="distances"
         X : array-like of shape (n_samples, n_features)
         y : ignored
         sample_weight : array-like of shape (n_samples,), default=None
+        **params
+            Metadata for callbacks, such as `X_val`.
 
         Returns
         -------
         self
         """
-        return self._learn(X, y, sample_weight, stream=True)
+        return self._learn(X, y, sample_weight, params, stream=True)
 
     def fit_predict(
-        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        **params: Any,
     ) -> Array:
         """Train the map as `fit` does, and return each row's unit."""
-        self.fit(X, y, sample_weight)
+        self.fit(X, y, sample_weight, **params)
         return self.predict(X) if is_lazy(X) else self.labels_
 
     def predict(self, X: ArrayLike) -> Array:
@@ -307,6 +324,11 @@ default="distances"
 
     def transform(self, X: ArrayLike) -> Array:
         """Return what `output` selects, of shape (n_samples, n_units or 2)."""
+        if is_lazy(X) and (kind := output_config("transform", self)["dense"]) != "default":
+            raise ValueError(
+                f"X is a Dask collection, and {kind} output would load the whole answer. "
+                "Call set_output(transform='default') for a lazy one, or compute X."
+            )
         return self.__sksom_map__().transform(X, self._checked("output"))
 
     def energy(self, X: ArrayLike) -> Array:
@@ -335,12 +357,10 @@ default="distances"
     def impute(self, X: Any) -> Any:
         """Return a copy of X with missing values filled by their conditional means.
 
-        Observed values stay as they are. Frames stay frames, and sparse matrices sparse.
+        It has X's container, types and observed values. So a column of integers, booleans
+        or categories gets the nearest value that it can hold.
         """
-        filled = self.__sksom_map__().impute(X)
-        if sparse.issparse(X):
-            return type(X)(filled)
-        return filled if is_lazy(X) else like_frame(filled, X, getattr(X, "columns", ()))
+        return self.__sksom_map__().impute(X)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Return the names of the columns that `transform` gives."""
@@ -381,7 +401,13 @@ default="distances"
             feature_names=getattr(self, "feature_names_in_", None),
         )
 
-    def _learn(self, X: Any, y: object, sample_weight: Any, stream: bool) -> Self:
+    def _learn(
+        self, X: Any, y: object, sample_weight: Any, params: dict[str, Any], stream: bool
+    ) -> Self:
+        metadata, method = (
+            params | {"sample_weight": sample_weight},
+            "partial_fit" if stream else "fit",
+        )
         self._validate_params()
         if stream and is_lazy(X):
             raise ValueError("partial_fit takes rows in memory. Give a Dask array to fit.")
@@ -400,7 +426,7 @@ default="distances"
                     return self
                 fit = Fit(self, data, earlier, stream=stream, feature_names=names)
                 n_steps = None if fit.follows_stream else fit.config.max_iter
-                with watching(self, X, y, n_steps) as watch:
+                with watching(self, X, y, n_steps, metadata, method) as watch:
                     fit.take(watch.steps(fit.steps(), lambda: self._attributes_so_far(fit)))
                     self._set_fitted(*fit.result())
                     if is_lazy(X):
@@ -420,7 +446,7 @@ default="distances"
             dtype = np.promote_types(dtype, earlier.fitted.prototypes.dtype)
         elif self.max_iter == 0 and not isinstance(self.init, str):
             dtype = np.promote_types(dtype, working_dtype(np.asarray(self.init)))
-        engine = self._placement.engine(METRICS[self.metric], dtype, training=True)
+        engine = partial(self._placement.engine, METRICS[self.metric], dtype, training=True)
         past = None
         if earlier and stream:
             past = StreamPast(
@@ -429,7 +455,7 @@ default="distances"
         rng = np.random.default_rng([self._draw_seed(), past.n_rows if past else 0])
         if isinstance(table, Table):
             weights = check_weights(sample_weight, table.values.shape[0])
-            return data_in_memory(table, weights, engine, rng, past)
+            return data_in_memory(table, weights, engine(), rng, past)
         return data_in_dask(table, sample_weight, engine, rng, self.grid_shape)
 
     @property

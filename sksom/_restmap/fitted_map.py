@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial, wraps
-from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec
+from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, cast
 
 import numpy as np
 from scipy.sparse import issparse
@@ -21,8 +21,9 @@ from sksom._core.metric import Metric
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._input.checks import working_dtype
-from sksom._input.dask import check_chunk, map_rows
-from sksom._input.tabular import refuse_lazy
+from sksom._input.containers import refuse_lazy
+from sksom._input.dask import check_chunk, map_parts, map_rows
+from sksom._input.filling import filled_like
 from sksom._restmap.imputation import completions, fill_missing
 
 Options = ParamSpec("Options")
@@ -42,6 +43,8 @@ def _row_wise(
             return method(self, rows, *args, **kwargs)
         # Workers get the map without the estimator that checks the columns.
         shipped = replace(self, check=check_chunk)
+        if method.__name__ != "log_density":  # the density is most of the map's size
+            shipped = replace(shipped, mixture=cast(Mixture, None))
         task = partial(_call, shipped, method.__name__, args, kwargs)
         example = self.prototypes[:1].astype(working_dtype(rows))
         return map_rows(task, rows, task(Table(example, example.dtype)))
@@ -181,8 +184,14 @@ class FittedMap:
                 scores[at] = found.rescaled if missing == "rescale" else found.log_density
         return scores
 
-    @_row_wise
-    def impute(self, table: Table) -> Any:
+    def impute(self, X: Any) -> Any:
+        """Return a copy of X, with conditional means for the missing values."""
+        table = self.check(X)
+        if not isinstance(table, Table):
+            return map_parts(replace(self, check=check_chunk).impute, X)
+        return filled_like(X, table.values, self.filled(table))
+
+    def filled(self, table: Table) -> Any:
         """Return a dense or CSR copy, with conditional means for the missing values."""
         filled = on_host(table.values).astype(table.dtype)
         if table.missing is None:
@@ -203,7 +212,7 @@ class FittedMap:
 
     def imputed(self, table: Table) -> Table:
         """Return a table without missing values."""
-        return Table(self.impute(table), table.dtype) if table.has_missing else table
+        return Table(self.filled(table), table.dtype) if table.has_missing else table
 
     @_row_wise
     def _packed_bmus(self, table: Table, count: int, among: Any) -> Array:

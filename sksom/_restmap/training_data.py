@@ -1,6 +1,6 @@
 """Open the rows of a fit, in memory or in Dask, and set the extreme ones aside."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -70,19 +70,23 @@ def data_in_memory(
 
 @contextmanager
 def data_in_dask(
-    X: Any, weights: Any, engine: Engine, rng: np.random.Generator, grid_shape: Any
+    X: Any,
+    weights: Any,
+    engine: Callable[[], Engine],
+    rng: np.random.Generator,
+    grid_shape: Any,
 ) -> Iterator[TrainingData]:
     from sksom._backends.dask import DaskRows
 
     shape = None if is_auto(grid_shape) else check_grid_shape(grid_shape, X.shape[1])
-    whole = DaskRows(X, weights, engine, check_chunk)
+    here, whole = engine(), DaskRows(X, weights, engine, check_chunk)
     check_total_weight(whole.total_weight)
     n_units = automatic_size(whole.n_rows) if shape is None else shape[0] * shape[1]
     size = max(_SAMPLE_ROWS, round(_SAMPLE_ROWS_PER_UNIT * n_units))
     sample, shares = whole.sample(
         min(size, max(whole.n_rows // 4, _LEAST_SAMPLE_ROWS)), rng
     )
-    with data_in_memory(check_chunk(sample), shares, engine, rng) as data:
+    with data_in_memory(check_chunk(sample), shares, here, rng) as data:
         limits = data.screening.limits
         if limits is not None and exceed(whole.bounds(), limits):
             whole = DaskRows(X, weights, engine, check_chunk, limits)

@@ -212,7 +212,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, DeepMapEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: ArrayLike, y: object = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None, **params: Any) -> Self:
         """Train the encoder and the map. `y` is ignored.
 
         A `ConvergenceWarning` tells if the features have collapsed.
@@ -226,7 +226,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, DeepMapEstimator):
             grid = Grid.named(self.grid_shape_, self.topology)
             self.kind_ = kind_of(samples)
             config = make_config(self, grid, samples, self.kind_)
-            with watching(self, X, y, config.max_iter) as watch:
+            with watching(self, X, y, config.max_iter, params) as watch:
                 self._learn(samples, config, watch)
         return self
 

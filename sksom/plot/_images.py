@@ -12,8 +12,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
 from sksom._core.types import Array
+from sksom._input.containers import indexable_rows
 from sksom._input.images import training_samples
-from sksom._input.tabular import indexable_rows
 from sksom._meta.unwrap import fitted_map, unwrap
 from sksom._restmap.fitted_map import EncoderInput
 from sksom.plot._canvas import Display, add_colorbar, grid_of, label_grid

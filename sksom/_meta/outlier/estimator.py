@@ -20,7 +20,7 @@ from sksom._core.remoteness import CenterGuard
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._core.wander import Wander
-from sksom._input.tabular import indexable_rows, is_frame, like_frame, pick_rows
+from sksom._input.containers import indexable_rows, is_frame, like_frame, pick_rows
 from sksom._meta.base import CONSTRAINTS, MapWrapper
 from sksom._meta.outlier.expectation import expected_rows
 from sksom._meta.outlier.fit import Settings, fit_regime
@@ -139,16 +139,18 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         self.patience = patience
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: object = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None, **params: Any) -> Self:
         """Fit the map and set the threshold. `y` is ignored."""
         self._validate_params()
         rows = indexable_rows(X)
-        with self._all_or_nothing(), watching(self, X, y, 1) as watch:
+        with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
             self._set_stream(Stream([self._first_regime(rows, watch)], np.zeros(0, bool)))
         return self
 
     @available_if(_can_stream)
-    def partial_fit(self, X: ArrayLike, y: object = None, confirmed: bool = False) -> Self:
+    def partial_fit(
+        self, X: ArrayLike, y: object = None, confirmed: bool = False, **params: Any
+    ) -> Self:
         """Follow the drift in a batch of new rows, of any size. Faults are not learned.
 
         A Pipeline's preprocessing stays as the first call fitted it.
@@ -159,6 +161,8 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         y : ignored
         confirmed : bool, default=False
             Whether these rows are known to be normal, and are learned whatever they score.
+        **params
+            Metadata for callbacks, such as `X_val`.
 
         Returns
         -------
@@ -166,7 +170,10 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         """
         self._validate_params()
         rows = indexable_rows(X)
-        with self._all_or_nothing(), watching(self, X, y, 1) as watch:
+        with (
+            self._all_or_nothing(),
+            watching(self, X, y, 1, params, "partial_fit") as watch,
+        ):
             if not self.__sklearn_is_fitted__():
                 regime = self._first_regime(rows, watch)
                 regime = begun(regime, on_host(regime.fitted.read(rows).values))
@@ -326,6 +333,4 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         if not is_frame(X):
             return values
         changed = unwrap(self.estimator_)[0] or fitted_map(self.estimator_).encoder_input
-        return like_frame(
-            values, X, feature_names(self.estimator_) if changed else X.columns
-        )
+        return like_frame(values, X, feature_names(self.estimator_) if changed else None)

@@ -1,0 +1,107 @@
+"""Tell containers apart, pick their rows, and make others like them."""
+
+import sys
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from sksom._backends.devices import is_tensor, on_host
+from sksom._core.types import Array
+from sksom._input.checks import working_dtype
+from sksom._sklearn_compat import safe_indexing
+
+
+def is_frame(X: Any) -> bool:
+    return nw.dependencies.is_into_dataframe(X)
+
+
+def is_pandas(X: Any) -> bool:
+    return nw.dependencies.is_pandas_like_dataframe(X)
+
+
+def is_xarray(X: Any) -> bool:
+    return _is_instance(X, "xarray", "DataArray")
+
+
+def is_lazy(X: Any) -> bool:
+    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(X)
+
+
+def in_memory(X: Any) -> Any:
+    """Return rows in a container that scikit-learn's checks take, or refuse theirs."""
+    refuse_lazy(X)
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise ValueError("X is a LazyFrame, and its rows are needed. Pass X.collect().")
+    if is_tensor(X) and "sparse" in str(X.layout):
+        raise ValueError("X is a sparse tensor. Pass a SciPy sparse matrix instead.")
+    if _is_instance(X, "sparse", "SparseArray"):
+        return X.asformat("coo").to_scipy_sparse()
+    if np.ma.isMA(X):
+        return (
+            np.ma.filled(X.astype(working_dtype(X)), np.nan)
+            if np.ma.is_masked(X)
+            else X.data
+        )
+    return X.values if is_xarray(X) else X
+
+
+def refuse_lazy(X: Any) -> None:
+    if is_lazy(X):
+        raise ValueError(
+            "This needs rows in memory, and X is a Dask collection. Fit a ReSTMap on X, "
+            "and use it here (in a FrozenEstimator) with a computed sample of X."
+        )
+
+
+def indexable_rows(X: Any) -> Any:
+    """Return X in a form whose rows can be counted and picked; data frames stay frames."""
+    X = in_memory(X)
+    if is_frame(X):
+        return X
+    if sparse.issparse(X):
+        return X.tocsr()
+    options = {"ensure_all_finite": False, "allow_nd": True, "ensure_2d": False}
+    return check_array(on_host(X), dtype=None, **options)
+
+
+def pick_rows(X: Any, chosen: Array) -> Any:
+    """Return the rows that a mask selects, in X's own container."""
+    if chosen.all():
+        return X
+    if is_frame(X) and not is_pandas(X):
+        return nw.from_native(X, eager_only=True)[np.flatnonzero(chosen), :].to_native()
+    return safe_indexing(X, np.flatnonzero(chosen))
+
+
+def column_labels(X: Any) -> Any:
+    """Return a frame's labels, of whatever type they are."""
+    return X.columns if is_pandas(X) else nw.from_native(X, eager_only=True).columns
+
+
+def by_position(X: Any) -> nw.DataFrame:
+    """Return a frame for narwhals, which labels such as NaN or tuples would confuse."""
+    if is_pandas(X):
+        X = X.copy(deep=False)
+        X.columns = [str(at) for at in range(X.shape[1])]
+    return nw.from_native(X, eager_only=True)
+
+
+def like_frame(values: Array, X: Any, names: Any = None) -> Any:
+    """Return the values in a frame of X's library and with its index, if X is a frame."""
+    if not is_frame(X):
+        return values
+    names, library = (
+        column_labels(X) if names is None else names,
+        nw.get_native_namespace(X),
+    )
+    if is_pandas(X):
+        return library.DataFrame(values, X.index, names)
+    return nw.from_numpy(values, list(names), backend=library).to_native()
+
+
+def _is_instance(X: Any, package: str, name: str) -> bool:
+    """Do without importing the package, since X can be from it only if it is loaded."""
+    return isinstance(X, getattr(sys.modules.get(package), name, ()))

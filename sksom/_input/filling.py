@@ -1,0 +1,97 @@
+"""Write imputed values into a copy of the user's container. Its types stay as they are."""
+
+from decimal import Decimal
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from sksom._backends.devices import is_tensor, on_host
+from sksom._core.types import Array
+from sksom._input.containers import (
+    by_position,
+    is_frame,
+    is_pandas,
+    is_xarray,
+)
+
+
+def filled_like(X: Any, given: Any, filled: Any) -> Any:
+    """``given`` is the matrix that was read from X, and ``filled`` has none of its NaN."""
+    if is_frame(X):
+        return _filled_frame(X, given, filled)
+    if is_xarray(X):
+        return X.copy(data=filled_like(X.data, given, filled))
+    if is_tensor(X):
+        copy = X.detach().clone()
+        values = copy.new_tensor(filled[np.isnan(on_host(given))])
+        return copy.masked_scatter_(copy.isnan(), values)
+    if sparse.issparse(filled):
+        if X.dtype.kind != "f":
+            return X.copy()
+        convert = type(X) if sparse.issparse(X) else type(X).from_scipy_sparse
+        return convert(filled.astype(X.dtype))
+    if not isinstance(X, np.ndarray) or X.dtype == object:
+        return filled
+    copy, missing = np.array(X), np.isnan(given)
+    copy[missing] = _as_type(filled[missing], X.dtype)
+    return np.ma.masked_array(copy, fill_value=X.fill_value) if np.ma.isMA(X) else copy
+
+
+def with_values(X: Any, changes: dict[int, tuple[Array, Any]]) -> Any:
+    """Return a copy of a frame, with some rows of the columns at some positions set."""
+    if not is_pandas(X):
+        frame = by_position(X)
+        return frame.with_columns(
+            _scattered(frame[:, at], *change) for at, change in changes.items()
+        ).to_native()
+    copy = X.copy()
+    for at, (rows, values) in changes.items():
+        column = X.iloc[:, at]
+        plain = isinstance(column.dtype, np.dtype)
+        cells = np.array(column if plain else column.astype(object))
+        cells[rows] = values
+        copy.isetitem(at, type(column)(cells, column.index, column.dtype))
+    return copy
+
+
+def _filled_frame(X: Any, given: Any, filled: Any) -> Any:
+    frame, missing, changes = by_position(X), sparse.csc_array(given != given), {}
+    for at in np.flatnonzero(np.diff(missing.indptr)).tolist():
+        rows = np.sort(missing[:, [at]].indices)
+        values = filled[rows, np.full(len(rows), at)]
+        changes[at] = rows, as_column_type(values, frame[:, at])
+    return with_values(X, changes)
+
+
+def as_column_type(values: Array, column: nw.Series) -> Any:
+    """Return the nearest values that a column can hold."""
+    dtype = column.dtype
+    if dtype.is_integer() or dtype == nw.Boolean:
+        return _as_type(values, np.dtype(str(dtype).lower().replace("boolean", "bool")))
+    if isinstance(dtype, nw.Decimal):
+        return [round(Decimal(value), dtype.scale) for value in values.tolist()]
+    if dtype in (nw.Categorical, nw.Enum):
+        levels = np.sort(np.asarray(column.to_native().cat.categories))
+        return levels[((levels[1:] + 1.0 * levels[:-1]) / 2).searchsorted(values)]
+    return values
+
+
+def _scattered(column: nw.Series, rows: Array, values: Any) -> nw.Series:
+    # A column of nothing but nulls has no type to keep.
+    if column.dtype == nw.Unknown:
+        column = column.cast(nw.Float64)
+    new = nw.new_series(column.name, values, backend=column.implementation)
+    return column.scatter(rows.tolist(), new.cast(column.dtype))
+
+
+def _as_type(values: Array, dtype: np.dtype) -> Array:
+    if dtype.kind == "b":
+        return values > 0.5
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        values = np.rint(values, dtype=float).clip(
+            limits.min, np.nextafter(limits.max + 1.0, 0)
+        )
+    return values.astype(dtype)
