@@ -93,6 +93,14 @@ def test_contamination_flags_fresh_rows_at_about_its_rate(rng):
     assert 0.03 < flagged(fitted(X, contamination=0.05), fresh) < 0.1
 
 
+@pytest.mark.parametrize("n_rows", [100, 300])
+def test_p_values_agree_with_the_alarms_for_dirty_data(rng, n_rows):
+    X, fresh = rng.normal(size=(n_rows, 6)), rng.normal(1, 1.5, (3000, 6))
+    X[::10] += 8
+    detector = fitted(X, contamination=0.1)
+    assert np.array_equal(detector.p_values(fresh) < 0.1, detector.predict(fresh) == -1)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_rate_finer_than_the_rows_comes_from_a_tail(seed):
     rng = np.random.default_rng(seed)

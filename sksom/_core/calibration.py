@@ -34,6 +34,15 @@ class Reference(NamedTuple):
         knots = scores[ranks - 1] - rounding * (2 - ranks / n_rows)
         return cls(knots, ranks / (n_rows + 1), float(max(scale, rounding)))
 
+    def through(self, score: float, share: float) -> Self:
+        """Return a distribution in which exactly this share lies below this score."""
+        below = (self.scores < score) & (self.shares < share)
+        above = (self.scores > score) & (self.shares > share)
+        return self._replace(
+            scores=np.r_[self.scores[below], score, self.scores[above]],
+            shares=np.r_[self.shares[below], share, self.shares[above]],
+        )
+
     def p_values(self, scores: Array) -> Array:
         below = np.minimum(scores - self.scores[0], 0) / self.tail_scale
         return np.interp(scores, self.scores, self.shares) * np.exp(below)

@@ -13,7 +13,7 @@ from sksom._core.remoteness import CenterGuard, is_remote, is_stray, least_mode_
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._core.wander import Wander, find_wander
-from sksom._input.tabular import pick_rows
+from sksom._input.containers import pick_rows
 from sksom._meta.outlier.held_out import (
     CALIBRATION_ALARMS,
     cross_scores,
@@ -99,13 +99,14 @@ def _dirty_regime(estimator: BaseEstimator, table: Table, settings: Settings) ->
         squared = squared_from_center(fitted, table, center)
         guard = CenterGuard.from_reference(scores, squared, center)
         scorer, scores = scorer._replace(guard=guard), guard.applied(scores, squared)
-    reference, offset = Reference.from_scores(scores), np.quantile(scores, settings.rate)
+    offset = float(np.quantile(scores, settings.rate))
+    reference = Reference.from_scores(scores).through(offset, settings.rate)
     return Regime(
         estimator,
         scorer,
         reference,
         settings.rate,
-        float(offset),
+        offset,
         len(scores),
         _sparsest(table),
     )
