@@ -133,6 +133,66 @@ def test_confirmed_false_alarms_are_learned_and_start_no_regime(normal):
     assert len(detector.estimator_.prototypes_) == n_units
 
 
+@pytest.mark.parametrize("size", [1, 7, 20])
+@pytest.mark.parametrize("second_regime", [False, True])
+def test_confirming_false_alarms_costs_no_recall(detector, normal, size, second_regime):
+    if second_regime:
+        detector.partial_fit(normal(100) + 10 * SENSORS[0], confirmed=True)
+    X = normal(1500)
+    run(detector, X[detector.predict(X) == -1], size, confirmed=True)
+    assert flagged(detector, normal(1000) + 5 * SENSORS[1]) > 0.88
+
+
+@pytest.mark.parametrize("first_rows", [30, 60, 100])
+def test_a_young_regime_learns_no_recurring_fault(normal, first_rows):
+    detector, X = SOMOutlierDetector(random_state=0), normal(400)
+    X[::10] += 12 * SENSORS[2]
+    run(detector.partial_fit(normal(first_rows)), X, 20)
+    assert flagged(detector, normal(300) + 12 * SENSORS[2]) > 0.95
+
+
+def test_drift_is_followed_after_dirty_data(normal):
+    detector = SOMOutlierDetector(contamination=0.05, random_state=0).fit(normal(3000))
+    run(detector, normal(24_000) + np.outer(np.linspace(0, 6, 24_000), SENSORS[0]), 300)
+    assert flagged(detector, normal(1000) + 6 * SENSORS[0]) < 0.1
+    assert flagged(detector, normal(1000)) > 0.9
+
+
+def test_confirmed_normal_rows_end_an_episode(detector, normal):
+    run(detector.set_params(patience=300), normal(260) + 10, 20)
+    detector.partial_fit(normal(500), confirmed=True)
+    assert run(detector, normal(100) + 10, 20) == 1
+
+
+def test_patience_ends_within_a_large_batch(detector, normal):
+    detector.set_params(patience=300).partial_fit(np.r_[normal(4000), normal(600) + 10])
+    assert flagged(detector, normal(1000) + 10) < 0.1
+
+
+def test_small_confirmations_add_up_between_other_rows(detector, normal):
+    for _ in range(20):
+        detector.partial_fit(normal(7) + 10 * SENSORS[0], confirmed=True)
+        detector.partial_fit(normal(50))
+    assert flagged(detector, normal(1000) + 10 * SENSORS[0]) < 0.12
+
+
+def test_two_regimes_in_one_batch_both_follow_drift(normal):
+    detector = SOMOutlierDetector(random_state=0).fit(normal(2000))
+    detector.partial_fit(normal(2000) + 20 * SENSORS[0], confirmed=True)
+    X = normal(24_000) + np.outer(np.linspace(0, 4, 24_000), SENSORS[1])
+    X[::3] += 20 * SENSORS[0]
+    run(detector, X, 400)
+    for shift in [0, 20]:
+        assert flagged(detector, normal(1000) + 4 * SENSORS[1] + shift * SENSORS[0]) < 0.15
+
+
+def test_a_regime_nearby_is_dropped_too(normal):
+    detector = SOMOutlierDetector(random_state=0).fit(normal(1000))
+    detector.partial_fit(normal(2000) + 6 * SENSORS[0], confirmed=True)
+    run(detector, normal(14_000) + 6 * SENSORS[0], 500)
+    assert flagged(detector, normal(1000)) > 0.9
+
+
 @pytest.mark.parametrize("n_confirmed", [1, 5, 50])
 def test_a_confirmation_opens_no_door_for_faults(normal, n_confirmed):
     detector = SOMOutlierDetector(random_state=0).fit(normal(2000))
