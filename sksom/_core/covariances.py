@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.utils import gen_batches
 
 from sksom._core.columns import column_scales
@@ -49,7 +50,8 @@ def estimate_covariances(
 ) -> Covariances:
     (n_units, n_features), counts = means.shape, stats.counts
     neighbors = grid.neighbor_table()
-    differences = means[neighbors] - means[:, None]
+    differences = means[neighbors]
+    differences -= means[:, None]
     real = neighbors != np.arange(n_units)[:, None]
     paired = real * np.minimum(np.minimum(counts[neighbors], counts[:, None]), 1)
     lent = real * _NEIGHBOR_WEIGHT * _closeness(stats, differences, neighbors, paired > 0)
@@ -80,9 +82,9 @@ def estimate_covariances(
     shares /= (local_evidence + _POOLED_ROWS * need)[:, None]
 
     ridge = _ridge(factors.pooled, scatter[-1], counts.sum())
-    diagonals = np.outer(ridge * sizes, np.ones(n_features))
-    for share, source in zip(shares.T, sources.T, strict=True):
-        diagonals += share[:, None] * scatter[source]
+    starts = np.arange(0, shares.size + 1, shares.shape[1])
+    diagonals = csr_array((shares.ravel(), sources.ravel(), starts)) @ scatter
+    diagonals += (ridge * sizes)[:, None]
     found = _decompose(factors, sources, shares, diagonals, floors, run)
     return Covariances(scales, *found)
 
@@ -99,8 +101,11 @@ def _closeness(
     units = np.where(
         usual > 0, np.minimum(stats.ranges, _WIDEST_RANGE * usual), stats.ranges
     )
-    relative = differences / units.clip(1e-12 * stats.ranges).astype(differences.dtype)
-    squared = np.einsum("usk,usk->us", relative, relative).astype(np.float64)
+    lengths = units.clip(1e-12 * stats.ranges).astype(differences.dtype)
+    squared = np.empty(neighbors.shape)
+    for part in gen_batches(len(squared), max(_BLOCK_VALUES // differences[0].size, 1)):
+        relative = differences[part] / lengths
+        squared[part] = np.einsum("usk,usk->us", relative, relative)
     apart = paired & (squared > 0)
     if not apart.any():
         return np.ones(squared.shape)
