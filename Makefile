@@ -1,29 +1,50 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-oldest lint docs wheel-check
+.PHONY: demo test test-oldest test-newest test-gpu lint docs wheel-check
 
 demo: .venv/plot.installed
 	$(BIN)/python examples/digits_map.py
 
+PYTEST := -m pytest --numprocesses=2 --dist=worksteal
 test: .venv/dev.installed
-	$(BIN)/python -m pytest
+	$(BIN)/python $(PYTEST)
 
-# The core, without torch or Dask, on the lowest versions that pyproject.toml allows.
-CORE_TESTS := backend classifier cluster density density_faults faults grid metrics missing \
-	outlier outlier_faults outlier_stream \
-	properties restmap sklearn stored tables training
+# The core, which needs neither torch nor matplotlib.
+CORE_TESTS := backend classifier cluster dask encoder imputer regressor density density_faults faults grid metrics \
+	missing outlier outlier_faults outlier_stream properties restmap sklearn stored tables \
+	training
+TEST_CORE := $(PYTEST) -k "not torch and not SOCOM" $(CORE_TESTS:%=tests/test_%.py)
+TEST_TOOLS := pandas pyarrow pytest pytest-xdist skops
+REQUIREMENTS = $(shell $(PYTHON) -c "import shlex, tomllib; \
+	project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+	print(shlex.join(project['dependencies'] + project['optional-dependencies']['dask']))")
+
+# On the lowest versions that pyproject.toml allows.
 test-oldest: .venv/oldest/installed
-	.venv/oldest/bin/python -m pytest -k "not torch and not cuda and not SOCOM" \
-		$(CORE_TESTS:%=tests/test_%.py)
+	.venv/oldest/bin/python $(TEST_CORE)
 
-# scikit-learn 1.6 cannot read the column names of the latest polars.
+# That Dask predates pandas 3, and that scikit-learn cannot read the latest polars' names.
 .venv/oldest/installed: pyproject.toml | $(BIN)/python
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/python -m pip install --quiet pandas polars==1.20.0 pytest skops $$($(PYTHON) -c \
-		"import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-		print(' '.join(project['dependencies']).replace('>=', '=='))")
+	$(@D)/bin/python -m pip install --quiet $(TEST_TOOLS) "pandas<3" polars==1.20.0 \
+		$(subst >=,==,$(REQUIREMENTS))
 	touch $@
+
+# On the newest Python that Numba supports, which micromamba fetches, and the newest libraries.
+test-newest: .venv/newest/installed
+	.venv/newest/bin/python $(TEST_CORE)
+
+.venv/newest/installed: pyproject.toml | $(BIN)/python
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge \
+		python=3.14 pip
+	$(@D)/bin/python -m pip install --quiet $(TEST_TOOLS) polars $(REQUIREMENTS)
+	touch $@
+
+# Its tests fail where torch finds no GPU.
+test-gpu: .venv/dev.installed .venv/bench.installed
+	$(BIN)/python -m pytest -m gpu --exitfirst tests
+	$(BIN)/python -m benchmarks.devices --only 30x30 100x100
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -33,7 +33,9 @@ def pool():
         yield pool
 
 
-@pytest.fixture(params=["numba", "numpy", "torch", "cuda"])
+@pytest.fixture(
+    params=["numba", "numpy", "torch", pytest.param("gpu", marks=pytest.mark.gpu)]
+)
 def make_rows(request, pool, as_for_large_tables):
     def make(X, dtype, metric="euclidean", weights=None):
         common = X, np.dtype(dtype), METRICS[metric], pool, weights
@@ -41,10 +43,8 @@ def make_rows(request, pool, as_for_large_tables):
             return NumbaRows(*common)
         return ArrayRows(*common, xp=arrays(np.dtype(dtype)))
 
-    if request.param in ("torch", "cuda"):
+    if request.param in ("torch", "gpu"):
         torch = pytest.importorskip("torch")
-        if request.param == "cuda" and not torch.cuda.is_available():
-            pytest.skip("no CUDA device")
         from sksom._backends.array.torch import TorchArrays
 
         device = torch.device("cpu" if request.param == "torch" else "cuda")

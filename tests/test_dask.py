@@ -1,8 +1,6 @@
 """Dask arrays, on two worker processes; and files larger than memory."""
 
-import os
 import pickle
-import signal
 import tracemalloc
 
 import cloudpickle
@@ -21,14 +19,14 @@ from sksom import ReSTMap, SOMClusterer, metrics
 from sksom._backends import engine
 from sksom._backends.dask import DaskRows
 
+CLUSTER = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
 SORTED = make_blobs(60_000, 6, centers=8, shuffle=False, random_state=0)[0]
 
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     with (
-        LocalCluster(**options) as cluster,
+        LocalCluster(**CLUSTER) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
@@ -89,19 +87,22 @@ def test_a_rare_far_cluster_in_one_chunk_shows_in_the_hit_shares(cluster):
     assert_array_equal(hits, metrics.hit_counts(som, lazy(X)).ravel())
 
 
-def test_a_worker_stopped_in_mid_fit_changes_nothing(cluster, monkeypatch):
+def test_a_worker_stopped_in_mid_fit_changes_nothing(monkeypatch):
     X = lazy(SORTED) + 0
-    expected, sums, stopped = ReSTMap(random_state=0).fit(X), DaskRows.energy_sums, []
+    expected, sums = ReSTMap(random_state=0).fit(X), DaskRows.energy_sums
 
     def stop_a_worker_first(*args):
-        if not stopped:
-            stopped.append(min(cluster.run(os.getpid).values()))
-            os.kill(stopped[0], signal.SIGTERM)
+        client.sync(own.workers[0].close)  # its chunks are lost
         return sums(*args)
 
     monkeypatch.setattr(DaskRows, "energy_sums", stop_a_worker_first)
-    som = ReSTMap(random_state=0).fit(cluster.persist(X))
-    assert stopped[0] not in cluster.run(os.getpid).values()
+    with (
+        LocalCluster(processes=False, **CLUSTER) as own,
+        Client(own, set_as_default=False) as client,
+        dask.config.set(scheduler=client.get),
+    ):
+        som = ReSTMap(random_state=0).fit(client.persist(X))
+        assert len(client.nthreads()) == 1
     assert_array_equal(som.prototypes_, expected.prototypes_)
     assert_array_equal(som.score_samples(SORTED), expected.score_samples(SORTED))
 

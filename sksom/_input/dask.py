@@ -53,8 +53,10 @@ def map_parts(function: Callable[[Any], Any], X: Any) -> Any:
     """Apply a function that keeps each part's shape, container and types."""
     if is_xarray(X):
         return X.copy(data=map_parts(function, X.data))
-    mapping = X.rechunk({1: -1}).map_blocks if hasattr(X, "chunks") else X.map_partitions
-    return mapping(_unless_empty, _shared(function), meta=X._meta)  # noqa: SLF001
+    meta = X._meta  # noqa: SLF001
+    if is_frame(meta):  # Dask 2025.4 cannot compute a frame with a delayed argument
+        return X.map_partitions(_unless_empty, function, meta=meta)
+    return X.rechunk({1: -1}).map_blocks(_unless_empty, _shared(function), meta=meta)
 
 
 def _shared(function: Callable) -> Any:
