@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import cosine_distances
 
 from sksom import ReSTMap
+from sksom._input.checks import check_grid_shape
 from sksom.metrics import quantization_error
 
 METRICS = ["euclidean", "sqeuclidean", "cosine"]
@@ -288,3 +289,13 @@ def test_a_fitted_map_outlives_the_next_fit(digits):
     fitted, labels = som.__sksom_map__(), som.labels_
     som.fit(digits[:, :5])
     assert_array_equal(fitted.predict(digits), labels)
+
+
+@pytest.mark.parametrize(
+    ("accepted", "refused", "n_features"),
+    [((1, 4000), (1, 4001), 2), ((438, 438), (439, 439), 2), ((10, 10), (10, 11), 335_544)],
+)
+def test_a_map_beyond_the_limits_is_refused(accepted, refused, n_features):
+    assert check_grid_shape(accepted, n_features) == accepted
+    with pytest.raises(ValueError, match=r"too large.*The limit is"):
+        ReSTMap(refused).fit(np.eye(2, n_features))

@@ -10,9 +10,9 @@ from sksom._backends.devices import is_tensor, on_host
 from sksom._core.types import Array
 from sksom._sklearn_compat import check_sample_weight
 
-MAX_UNITS = 1_000_000
-MAX_SIDE = 10_000
-MAX_PROTOTYPE_VALUES = 2**28
+# From benchmarks/limits.py. Early steps smooth each feature, and the energies of about
+# 100 rows, along the whole of the grid's longer side.
+MAX_SIDE, MAX_PROTOTYPE_VALUES, MAX_SMOOTHING = 4000, 2**25, 2**33
 # Beyond these magnitudes, or below their inverses, powers of distances leave the range
 # of the floating-point type.
 _MAX_MAGNITUDE = {np.dtype(np.float32): 1e15, np.dtype(np.float64): 1e60}
@@ -80,16 +80,18 @@ def check_grid_shape(grid_shape: Any, n_features: int) -> tuple[int, int]:
             f"got {grid_shape!r}."
         )
     rows, cols = map(int, sides)
-    if (
-        max(rows, cols) > MAX_SIDE
-        or rows * cols > MAX_UNITS
-        or rows * cols * n_features > MAX_PROTOTYPE_VALUES
-    ):
-        raise ValueError(
-            f"grid_shape=({rows}, {cols}) is too large for {n_features} features. The "
-            f"limits are {MAX_SIDE:,} units on a side, {MAX_UNITS:,} in all, and "
-            f"{MAX_PROTOTYPE_VALUES:,} for units times features."
-        )
+    n_units, side = rows * cols, max(rows, cols)
+    smoothing = n_units * side * (n_features + 100)
+    for size, limit, what in [
+        (side, MAX_SIDE, "units on a side"),
+        (n_units * n_features, MAX_PROTOTYPE_VALUES, "for units x features"),
+        (smoothing, MAX_SMOOTHING, "for units x longer side x (features + 100)"),
+    ]:
+        if size > limit:
+            raise ValueError(
+                f"grid_shape=({rows}, {cols}) is too large for {n_features} features. The "
+                f"limit is {limit:,} {what}, and this has {size:,}."
+            )
     return rows, cols
 
 
