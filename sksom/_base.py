@@ -43,10 +43,9 @@ class PublicModule(str):
         return str, ("sksom",)
 
 
-class Estimator(CallbackSupportMixin, BaseEstimator):
+class Stored(BaseEstimator):
     """Stores parameters, plain values and NumPy arrays, and no private class."""
 
-    random_state: int | np.random.RandomState | None
     _parameter_constraints: ClassVar[dict[str, list[Any]]]
     # The attributes, and fields of those, that hold a record or a list of records. A
     # record is stored as a dictionary of its fields.
@@ -91,6 +90,22 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
         """Return the state of an earlier format in today's."""
         return state
 
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Undo a fit that fails or is interrupted. Fits never change arrays in place."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+
+class Estimator(CallbackSupportMixin, Stored):
+    """A map, or an estimator around one."""
+
+    random_state: int | np.random.RandomState | None
+
     def _checked(self, name: str) -> Any:
         """Return a parameter that may have been changed since `fit` checked it."""
         value, allowed = getattr(self, name), self._parameter_constraints[name][0]
@@ -109,16 +124,6 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
         if self.random_state is None:
             return int(np.random.default_rng().integers(2**31 - 1))
         return int(check_random_state(self.random_state).randint(2**31 - 1))
-
-    @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
-        """Undo a fit that fails or is interrupted. Fits never change arrays in place."""
-        before = dict(vars(self))
-        try:
-            yield
-        except BaseException:
-            self.__dict__ = before
-            raise
 
 
 def is_auto(value: object) -> bool:

@@ -76,6 +76,12 @@ def pick_rows(X: Any, chosen: Array) -> Any:
     return safe_indexing(X, np.flatnonzero(chosen))
 
 
+def pick_columns(X: Any, positions: list[int]) -> Any:
+    return (
+        X.iloc[:, positions] if is_pandas(X) else by_position(X)[:, positions].to_native()
+    )
+
+
 def column_labels(X: Any) -> Any:
     """Return a frame's labels, of whatever type they are."""
     return X.columns if is_pandas(X) else nw.from_native(X, eager_only=True).columns
@@ -100,6 +106,36 @@ def like_frame(values: Array, X: Any, names: Any = None) -> Any:
     if is_pandas(X):
         return library.DataFrame(values, X.index, names)
     return nw.from_numpy(values, list(names), backend=library).to_native()
+
+
+def new_series(values: Array, library: Any) -> nw.Series:
+    """Return a column in which None and NaN are the library's own nulls."""
+    if values.dtype != object:
+        column = nw.new_series("values", values, backend=library)
+        return column.fill_nan(None) if values.dtype.kind == "f" else column
+    cells = values.tolist()
+    if (
+        len({type(cell) for cell in cells if cell is not None}) > 1
+        and library.__name__ != "pandas"
+    ):
+        cells = [None if cell is None else str(cell) for cell in cells]  # it needs one type
+    return nw.new_series("values", cells, backend=library)
+
+
+def new_frame(
+    columns: list[Any], labels: list[Any], library: Any, index: Any = None
+) -> Any:
+    """Return a frame of arrays or series. Only pandas takes an index and any label."""
+    series = [c if isinstance(c, nw.Series) else new_series(c, library) for c in columns]
+    names = range(len(labels)) if library.__name__ == "pandas" else labels
+    parts = [
+        own.alias(str(name)).to_frame() for name, own in zip(names, series, strict=True)
+    ]
+    frame: Any = nw.concat(parts, how="horizontal").to_native()
+    if is_pandas(frame):
+        frame.columns = library.Index(labels)
+        frame.index = frame.index if index is None else index
+    return frame
 
 
 def _is_instance(X: Any, package: str, name: str) -> bool:

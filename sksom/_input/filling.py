@@ -39,6 +39,18 @@ def filled_like(X: Any, given: Any, filled: Any) -> Any:
     return np.ma.masked_array(copy, fill_value=X.fill_value) if np.ma.isMA(X) else copy
 
 
+def with_columns(X: Any, columns: dict[int, nw.Series]) -> Any:
+    """Return a copy of a frame, with other columns at some positions."""
+    if not is_pandas(X):
+        frame = by_position(X)
+        named = (column.alias(frame.columns[at]) for at, column in columns.items())
+        return frame.with_columns(named).to_native()
+    copy = X.copy()
+    for at, column in columns.items():
+        copy.isetitem(at, column.to_native().array)
+    return copy
+
+
 def with_values(X: Any, changes: dict[int, tuple[Array, Any]]) -> Any:
     """Return a copy of a frame, with some rows of the columns at some positions set."""
     if not is_pandas(X):
@@ -52,6 +64,9 @@ def with_values(X: Any, changes: dict[int, tuple[Array, Any]]) -> Any:
         plain = isinstance(column.dtype, np.dtype)
         cells = np.array(column if plain else column.astype(object))
         cells[rows] = values
+        if column.dtype == "category":
+            new = dict.fromkeys(v for v in values if v not in column.cat.categories)
+            column = column.cat.add_categories(list(new)) if new else column
         copy.isetitem(at, type(column)(cells, column.index, column.dtype))
     return copy
 

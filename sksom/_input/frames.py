@@ -23,7 +23,7 @@ def check_names(estimator: Any, X: Any, *, reset: bool) -> None:
     scikit-learn checks labels only if they are text, and not in every kind of frame.
     """
     validate_data(estimator, X, reset=reset, skip_check_array=True)
-    labels = [_as_text(label) for label in column_labels(X)] if is_frame(X) else None
+    labels = [label_text(label) for label in column_labels(X)] if is_frame(X) else None
     if reset:
         estimator._column_labels = labels  # noqa: SLF001
     known = getattr(estimator, "_column_labels", None)
@@ -38,6 +38,13 @@ def check_names(estimator: Any, X: Any, *, reset: bool) -> None:
             f"X has the column {new} where fit had {old}. The columns must have the same "
             "names, in the same order."
         )
+
+
+def recorded_labels(estimator: Any) -> list[str] | None:
+    """Return the labels of the frame that any estimator was fitted on, if it knows them."""
+    labels = getattr(estimator, "_column_labels", None)
+    labels = getattr(estimator, "feature_names_in_", None) if labels is None else labels
+    return None if labels is None else list(labels)
 
 
 def frame_values(X: Any) -> Any:
@@ -108,7 +115,7 @@ def _other_column(column: nw.Series, name: Any) -> tuple[Any, Array | None]:
     raise _no_numbers(name, repr(column.drop_nulls()[0]))
 
 
-def _as_text(label: Any) -> str:
+def label_text(label: Any) -> str:
     return f"({', '.join(map(str, label))})" if isinstance(label, tuple) else str(label)
 
 

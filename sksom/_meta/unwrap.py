@@ -1,6 +1,7 @@
 """Find the map inside Pipelines, searches and wrappers."""
 
 import copy
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from sksom._base import Estimator
 from sksom._core.types import Array
-from sksom._input.containers import like_frame
+from sksom._encoding.encoder import TableEncoder
+from sksom._encoding.table_code import TableCode
+from sksom._input.containers import column_labels, is_frame, like_frame, pick_columns
+from sksom._input.frames import label_text, recorded_labels
 from sksom._restmap.fitted_map import DeepMapEstimator, FittedMap, MapEstimator
 
 
@@ -48,23 +52,69 @@ def preprocess(estimator: BaseEstimator, X: Any) -> Any:
     return X
 
 
-def invert_preprocessing(estimator: BaseEstimator, Xt: Array, like: Any) -> Any:
-    """Return rows in the form of ``like`` that the preprocessing turns into Xt, or None.
+def preprocessing_steps(estimator: BaseEstimator) -> list[Any]:
+    """Return the fitted steps before the map, with nested and frozen ones opened."""
 
-    Only the way back tells: an imputer needs no inverse, and a `FunctionTransformer`
-    claims one that it may not have.
+    def opened(step: Any) -> list[Any]:
+        if isinstance(step, Pipeline):
+            return [inner for _, own in step.steps for inner in opened(own)]
+        if isinstance(step, FrozenEstimator):
+            return opened(step.estimator)
+        return [] if step in (None, "passthrough") else [step]
+
+    return [step for pipeline in unwrap(estimator)[0] for step in opened(pipeline)]
+
+
+def table_code(estimator: BaseEstimator) -> TableCode | None:
+    """Return the code of the `TableEncoder` that the estimator begins with, if it does."""
+    steps = preprocessing_steps(estimator)
+    return (
+        steps[0].__sksom_code__() if steps and isinstance(steps[0], TableEncoder) else None
+    )
+
+
+def restored_numbers(estimator: BaseEstimator, Xt: Array) -> Array | None:
+    """Undo the preprocessing back to the input, or to a first `TableEncoder`'s features.
+
+    Only the way back tells whether that works: an imputer needs no inverse, and a
+    `FunctionTransformer` claims one that it may not have.
     """
-    steps = [step for pipeline in unwrap(estimator)[0] for _, step in pipeline.steps]
-    values = Xt
-    for step in reversed(steps):
-        with suppress(AttributeError, ValueError):
-            values = np.asarray(step.inverse_transform(values))
-    with suppress(ValueError), np.errstate(all="ignore"):
-        rows = like_frame(values, like)
-        again = np.asarray(preprocess(estimator, rows))
-        if np.all(np.abs(again - Xt) <= 1e-3 * np.abs(Xt).max(axis=0) + 1e-6):
-            return rows
+    steps, values = preprocessing_steps(estimator)[bool(table_code(estimator)) :], Xt
+    with suppress(TypeError, ValueError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of the column names that arrays lack
+        for step in reversed(steps):
+            with suppress(AttributeError, ValueError):
+                values = np.asarray(step.inverse_transform(values))
+        again = values
+        for step in steps:
+            again = step.transform(again)
+        if np.all(np.abs(np.asarray(again) - Xt) <= 1e-3 * np.abs(Xt).max(axis=0) + 1e-6):
+            return values
     return None
+
+
+def invert_preprocessing(estimator: BaseEstimator, Xt: Array, like: Any) -> Any:
+    """Return rows in the form of ``like`` that the preprocessing turns into Xt, or None."""
+    if (values := restored_numbers(estimator, Xt)) is None:
+        return None
+    code = table_code(estimator)
+    return code.decode(values, like) if code else like_frame(values, like)
+
+
+def input_labels(estimator: BaseEstimator) -> list[str] | None:
+    """Return the labels, as text, of the columns of the frame that was fitted."""
+    return recorded_labels([*preprocessing_steps(estimator), unwrap(estimator)[1]][0])
+
+
+def trained_columns(estimator: BaseEstimator, X: Any) -> Any:
+    """Return the columns that the estimator takes, from a frame that may have more."""
+    labels = input_labels(estimator)
+    if labels is None or not is_frame(X):
+        return X
+    positions = {label_text(label): at for at, label in enumerate(column_labels(X))}
+    if not positions.keys() >= set(labels):
+        return X
+    return pick_columns(X, [positions[label] for label in labels])
 
 
 def fitted_map(estimator: BaseEstimator) -> FittedMap:
@@ -99,7 +149,7 @@ def feature_names(estimator: BaseEstimator) -> list[str]:
     """Return the names of the prototypes' columns."""
     fitted = fitted_map(estimator)
     names = fitted.feature_names
-    steps = [step for pipeline in unwrap(estimator)[0] for _, step in pipeline.steps]
+    steps = preprocessing_steps(estimator)
     if names is None and all(hasattr(step, "get_feature_names_out") for step in steps):
         for step in steps:
             names = step.get_feature_names_out(names)
