@@ -34,13 +34,17 @@ class Sampler:
 
     def spread_evenly(self, size: int) -> Array:
         """Return the indices of some rows from all over the data, always the same."""
-        unweighted = Sampler(self.n_rows, None, np.random.default_rng(0))
-        places = np.unique(unweighted.draw(size)[0])
+        places = spread_evenly(self.n_rows, size)
         return places if self.weights is None else np.flatnonzero(self.weights)[places]
 
     @cached_property
     def _cumulative(self) -> Array:
         return np.cumsum(chances(np.asarray(self.weights), self.n_rows, self.total_weight))
+
+
+def spread_evenly(n_rows: int, most: int) -> Array:
+    """Return the indices of up to ``most`` rows from all over, always the same."""
+    return np.unique(Sampler(n_rows, None, np.random.default_rng(0)).draw(most)[0])
 
 
 def chances(weights: Array, n_rows: int, total_weight: float) -> Array:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sksom._core.sampling import Sampler
+from sksom._core.sampling import spread_evenly
 from sksom._core.types import Array
 
 
@@ -50,7 +50,7 @@ class Table(NamedTuple):
         """Return up to ``most`` rows from all over, in order and always the same."""
         n_rows = self.values.shape[0]
         chosen = np.zeros(n_rows, bool)
-        chosen[Sampler(n_rows, None, np.random.default_rng(0)).draw(most)[0]] = True
+        chosen[spread_evenly(n_rows, most)] = True
         return self.take(chosen)
 
     def training_weights(self, weights: Array | None) -> Array | None:
