@@ -18,14 +18,32 @@ def test_digits(rng, share, accuracy):
     assert classifier.score(X_test, y_test) > accuracy
 
 
-def test_a_unit_takes_its_majority(rng):
-    X, y = rng.normal(size=(300, 2)), rng.choice(["a", "b", "c"], 300)
-    som = ReSTMap((6, 6), topology="hexagonal").fit(X)
+def test_with_few_labels_a_unit_takes_its_majority(rng):
+    X, y = rng.normal(size=(29, 2)), rng.choice(["a", "b", "c"], 29)
+    som = ReSTMap((3, 3), topology="hexagonal").fit(X)
     classifier = SOMClassifier(FrozenEstimator(som)).fit(X, y)
     for unit in np.unique(som.labels_):
         names, counts = np.unique(y[som.labels_ == unit], return_counts=True)
         assert classifier.unit_labels_[unit] in names[counts == counts.max()]
     assert_allclose(classifier.unit_proba_.sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("relation", ["linear", "ring", "none"])
+def test_noisy_labels_give_probabilities_near_the_true_ones(rng, relation):
+    X = rng.normal(size=(4000, 8 if relation == "linear" else 2))
+    logits = {
+        "linear": X.sum(axis=1) / 2,
+        "ring": 3 * np.hypot(*X.T[:2]) - 4,
+        "none": 0 * X[:, 0],
+    }
+    truth = 1 / (1 + np.exp(-logits[relation]))
+    classifier = SOMClassifier(random_state=0).fit(
+        X[:3000], rng.random(3000) < truth[:3000]
+    )
+    found = classifier.predict_proba(X[3000:])
+    assert np.abs(found[:, 1] - truth[3000:]).mean() < 0.05
+    assert found.min() > 0
+    assert_array_equal(classifier.predict(X[3000:]), found[:, 1] > 0.5)
 
 
 def test_labels_spread_along_the_data():

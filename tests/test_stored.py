@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 
 from sksom import SOMOutlierDetector
 from sksom._base import FORMAT_VERSION
@@ -22,7 +22,7 @@ FOLDER = Path(__file__).parent / "stored"
 
 def assert_answers(model, X, answers, **tolerance):
     for method, expected in answers.items():
-        if method == "predict":
+        if method == "predict" and not is_regressor(model):
             assert_array_equal(model.predict(X), expected)
         else:
             assert_allclose(getattr(model, method)(X), expected, **tolerance)
@@ -42,6 +42,14 @@ def test_stored_models_answer_as_they_did_and_go_on_learning(version):
             scores = model.partial_fit(X).score_samples(X)
             assert np.isfinite(scores).all()
             assert scores.mean() > answers["score_samples"].mean()
+
+
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_a_stored_encoder_reads_text_as_it_did(version):
+    X, ((encoder, answers),) = pickle.loads(
+        (FOLDER / f"format_{version}_raw.pickle").read_bytes()
+    )
+    assert_answers(encoder, X, answers)
 
 
 @pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))

@@ -24,8 +24,6 @@ _MOST_AUTOMATIC_GROUPS = 50
 # Eigenvalues below this all mean the same: a piece with next to no links to the rest.
 _NEGLIGIBLE_EIGENVALUE = 0.001
 _DENSE_UNITS = 1000
-# How many rows the neighbours' votes are worth. Below 1, they never overturn a majority.
-_NEIGHBOR_VOTES = 0.5
 # A link is too long beyond this many radii of either end. A unit with fewer rows than
 # a group is a stray, and always keeps its first link.
 REACH = 8
@@ -120,15 +118,16 @@ def numbered_by_size(groups: Array, hits: Array) -> Array:
     return numbers
 
 
-def spread_votes(graph: UnitGraph, votes: Array) -> Array:
-    """Return each node's class shares: its own votes plus a little of its neighbours'."""
+def spread_votes(graph: UnitGraph, votes: Array, neighbor_votes: float) -> Array:
+    """Return each node's class shares: its own votes, and its neighbours' shares.
+
+    Those are worth ``neighbor_votes`` rows. Below 1, they never overturn a majority.
+    """
     own = votes.sum(axis=1)
     if len(votes) == 1:
         return votes / own
-    neighbors = _NEIGHBOR_VOTES * normalize(
-        graph.connected(_GRID_LINK_FOR_VOTES), norm="l1"
-    )
-    system = sparse.diags_array(own + _NEIGHBOR_VOTES) - neighbors
+    neighbors = neighbor_votes * normalize(graph.connected(_GRID_LINK_FOR_VOTES), norm="l1")
+    system = sparse.diags_array(own + neighbor_votes) - neighbors
     return normalize(np.maximum(splu(system.tocsc()).solve(votes), 0), norm="l1")
 
 

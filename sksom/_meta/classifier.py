@@ -12,19 +12,23 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from sksom._base import PublicModule
 from sksom._callbacks import watching
-from sksom._core.grouping import spread_votes
 from sksom._core.types import Array
 from sksom._input.containers import indexable_rows
 from sksom._meta.base import CONSTRAINTS, MapWrapper
+from sksom._meta.linear import BLENDED_UNITS, Linear, blend_of, complete_rows
 from sksom._meta.unwrap import fitted_map
+from sksom._meta.voting import Votes, fit_votes
+from sksom._migrations import upgrade_classifier
 from sksom._restmap.unit_graph import unit_graph
 
 
 class SOMClassifier(ClassifierMixin, MapWrapper):
-    """Labels the units of a map by majority, after training it without labels.
+    """Labels the units of a map, after training it without labels.
 
-    Units without a labelled row borrow from the units that the data connects them to, so
-    a few labels go a long way.
+    Units borrow votes from those that the data connects them to, so a few labels go a long
+    way. Held-out labels decide how much they borrow, whether a row blends its nearest
+    units, and how much of a logistic regression on all rows is mixed in. With fewer than
+    30 labels, or if none of that helps, a row gets its unit's majority.
 
     Parameters
     ----------
@@ -45,7 +49,7 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
     classes_ : ndarray of shape (n_classes,)
     unit_labels_ : ndarray of shape (n_units,)
     unit_proba_ : ndarray of shape (n_units, n_classes)
-        The classes' shares of a unit's rows, with its neighbours worth half a row.
+        The probabilities at each unit's centre.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had column names.
@@ -64,6 +68,8 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         **CONSTRAINTS,
         "unlabeled": [None, Real, str],
     }
+    _records: ClassVar = {"_votes": Votes, "trend": Linear}
+    _upgrade = staticmethod(upgrade_classifier)
 
     def __init__(
         self,
@@ -96,25 +102,39 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
             self.classes_, codes = np.unique(labels, return_inverse=True)
             fitted = fitted_map(self.estimator_)
             Xt = fitted.read(table)
-            units = fitted.predict(Xt)
-            graph = unit_graph(fitted, Xt, units)
-            votes = np.zeros((len(graph.units), len(self.classes_)))
-            np.add.at(votes, (graph.nodes[units[labeled]], codes), Xt.has_values[labeled])
-            if not votes.any():
+            units, used = fitted.predict(Xt), labeled & Xt.has_values
+            if not used.any():
                 raise ValueError("No row has both a label and a value.")
-            self.unit_proba_ = spread_votes(graph, votes)[graph.nodes]
+            known = fitted.imputed(Xt.take(used))
+            self._votes = fit_votes(
+                unit_graph(fitted, Xt, units),
+                units[used],
+                blend_of(fitted, known, BLENDED_UNITS),
+                complete_rows(fitted, known),
+                codes[used[labeled]],
+                len(self.classes_),
+            )
+            self.unit_proba_ = self._votes.mixed(self._votes.shares, fitted.mixture.means)
             self.unit_labels_ = self.classes_[self.unit_proba_.argmax(axis=1)]
         return self
 
     def predict(self, X: ArrayLike) -> Array:
-        """Return the label of each row's unit."""
-        units = self._units(X)
-        return self.unit_labels_[units]
+        """Return each row's likeliest class."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
 
     def predict_proba(self, X: ArrayLike) -> Array:
-        """Return the class shares of each row's unit, in the order of `classes_`."""
-        units = self._units(X)
-        return self.unit_proba_[units]
+        """Return each row's probabilities, in the order of `classes_`."""
+        self._check_columns(X)
+        fitted, votes = fitted_map(self.estimator_), self._votes
+        if votes.n_blended == 1 and votes.trend is None:
+            return votes.shares[self._units(X)]
+        table = fitted.read(X)
+        units, table = fitted.predict(table), fitted.imputed(table)
+        on_map = votes.shares[units]
+        if votes.n_blended > 1:
+            on_map = blend_of(fitted, table, votes.n_blended).mean(votes.shares)
+        return votes.mixed(on_map, complete_rows(fitted, table))
 
     def score(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None

@@ -8,7 +8,16 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.datasets import load_digits, load_iris
 
-from sksom import ReSTMap, SOCOMClusterer, SOMClassifier, SOMClusterer, SOMOutlierDetector
+from sksom import (
+    ReSTMap,
+    SOCOMClusterer,
+    SOMClassifier,
+    SOMClusterer,
+    SOMImputer,
+    SOMOutlierDetector,
+    SOMRegressor,
+    TableEncoder,
+)
 from sksom._base import FORMAT_VERSION
 
 METHODS = (
@@ -28,7 +37,14 @@ def shallow():
     X[np.arange(0, 150, 2), np.arange(75) % 4] = np.nan
     som = ReSTMap((2, 3), topology="hexagonal", random_state=0)
     models = [som, SOMOutlierDetector(som), SOMClusterer(som, 3), SOMClassifier(som)]
+    models += [SOMRegressor(som), SOMImputer(som), TableEncoder()]
     return pickled(X[::13], [clone(model).fit(X, y) for model in models])
+
+
+def raw():
+    cells = [["1,5", "a", "2020-01-02"], ["?", "B ", "2021-03-04"], ["7,25", "c", None]]
+    X = np.array(cells * 40 + [["3", "seldom", ""], ["4", "hardly", ""]], object)
+    return pickled(X[-5:], [TableEncoder({0: 2}).fit(X)])
 
 
 def deep():
@@ -49,7 +65,11 @@ def deep():
 
 
 if __name__ == "__main__":
-    for suffix, make in [(".pickle", shallow), ("_deep.pickle.xz", deep)]:
+    for suffix, make in [
+        (".pickle", shallow),
+        ("_raw.pickle", raw),
+        ("_deep.pickle.xz", deep),
+    ]:
         with (
             Path(__file__).with_name(f"format_{FORMAT_VERSION}{suffix}").open("xb") as file
         ):
