@@ -1,9 +1,12 @@
 """Energy-based self-organizing maps for scikit-learn."""
 
-from sksom import metrics, plot
+from sksom import inspection, metrics, plot
+from sksom._encoding.encoder import TableEncoder
 from sksom._meta.classifier import SOMClassifier
 from sksom._meta.cluster import SOMClusterer
+from sksom._meta.imputer import SOMImputer
 from sksom._meta.outlier.estimator import SOMOutlierDetector
+from sksom._meta.regressor import SOMRegressor
 from sksom._restmap.estimator import ReSTMap
 from sksom._socom.estimator import SOCOMClusterer
 
@@ -12,7 +15,11 @@ __all__ = [
     "SOCOMClusterer",
     "SOMClassifier",
     "SOMClusterer",
+    "SOMImputer",
     "SOMOutlierDetector",
+    "SOMRegressor",
+    "TableEncoder",
+    "inspection",
     "metrics",
     "plot",
 ]

@@ -17,16 +17,30 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
-from sksom import ReSTMap, SOCOMClusterer, SOMClassifier, SOMClusterer, SOMOutlierDetector
+from sksom import (
+    ReSTMap,
+    SOCOMClusterer,
+    SOMClassifier,
+    SOMClusterer,
+    SOMImputer,
+    SOMOutlierDetector,
+    SOMRegressor,
+    TableEncoder,
+)
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 ESTIMATORS = [ReSTMap(), SOMOutlierDetector(), SOMClusterer(), SOMClassifier()]
+ESTIMATORS += [SOMRegressor(), SOMImputer(), TableEncoder()]
 ESTIMATORS += [SOCOMClusterer(max_iter=10)] * HAS_TORCH
 ON_TORCH = [ReSTMap(backend="torch")] * HAS_TORCH
-TRANSFORMERS = [ReSTMap(), ReSTMap(output="coordinates")]
+TRANSFORMERS = [ReSTMap(), ReSTMap(output="coordinates"), SOMImputer(), TableEncoder()]
 TRANSFORMERS += [
     SOCOMClusterer(max_iter=3, output=o) for o in ("distances", "embedding")
 ] * HAS_TORCH
+
+
+def answers(model, X):
+    return model.predict(X) if hasattr(model, "predict") else model.transform(X)
 
 
 @estimator_checks.parametrize_with_checks(ESTIMATORS + ON_TORCH)
@@ -88,10 +102,10 @@ def test_a_stored_model_holds_no_private_class(estimator, tmp_path):
     fitted = clone(estimator).fit(X, y)
     trusted = ["sksom.ReSTMap", f"sksom.{type(fitted).__name__}"]
     loaded = skops.io.loads(skops.io.dumps(fitted), trusted=trusted)
-    assert_array_equal(loaded.predict(X), fitted.predict(X))
+    assert_array_equal(answers(loaded, X), answers(fitted, X))
     joblib.dump(fitted, tmp_path / "model")
     mapped = joblib.load(tmp_path / "model", mmap_mode="r")
-    assert_array_equal(mapped.predict(X), fitted.predict(X))
+    assert_array_equal(answers(mapped, X), answers(fitted, X))
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=str)
