@@ -70,10 +70,11 @@ def test_planes_carry_column_names_through_a_pipeline(X):
     pipeline = make_pipeline(StandardScaler(), SOMClusterer()).fit(X)
     display = plot.ComponentPlanesDisplay.from_estimator(pipeline, features=["_size", 0])
     assert [ax.get_title() for ax in display.ax_] == NAMES[::-1]
-    prototypes = pipeline[-1].estimator_.prototypes_
-    assert_array_equal(display.ax_[0].collections[0].get_array(), prototypes[:, 1])
+    prototypes = pipeline[0].inverse_transform(pipeline[-1].estimator_.prototypes_)
+    assert_allclose(display.ax_[0].collections[0].get_array(), prototypes[:, 1])
     reduced = make_pipeline(PCA(1), ReSTMap()).fit(X)
-    assert plot.ComponentPlanesDisplay.from_estimator(reduced).ax_[0].get_title() == "pca0"
+    display = plot.ComponentPlanesDisplay.from_estimator(reduced, features=["pca0", 0])
+    assert [ax.get_title() for ax in display.ax_] == ["pca0", NAMES[0]]
 
 
 def test_selectivities_and_offsets_share_the_place_of_one_axes(som):
@@ -186,7 +187,10 @@ def test_thin_maps(X, shape):
     [
         (plot.MosaicDisplay, {}, "Pass image_shape"),
         (plot.MosaicDisplay, {"image_shape": (8, 8)}, "70 values"),
-        (plot.MeshDisplay, {}, "PCA"),
+        (plot.CodesDisplay, {"kind": "stars"}, "features="),
+        (plot.ProfileDisplay, {"X": np.eye(70)}, "no clusters"),
+        (plot.PropertyDisplay, {"X": np.eye(70), "values": [1]}, "70 rows"),
+        (plot.UMatrixDisplay, {"clusters": [1]}, "4 units"),
         (plot.ClusterDisplay, {}, "SOMClusterer"),
         (plot.ComponentPlanesDisplay, {}, "features="),
         (plot.ComponentPlanesDisplay, {"features": ["age"]}, "no feature 'age'"),

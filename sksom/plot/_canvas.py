@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Sequence
 from numbers import Real
 from types import ModuleType
@@ -29,10 +30,15 @@ class Display:
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on ``ax``, or on a new figure."""
-        self.ax_ = ax or pyplot().subplots(layout="constrained")[1]
+        self.ax_ = (
+            ax or pyplot().subplots(figsize=self._figure_size(), layout="constrained")[1]
+        )
         self.figure_ = self.ax_.figure
         self._draw(self.ax_)
         return self
+
+    def _figure_size(self) -> tuple[float, float] | None:
+        return None
 
     def _draw(self, ax: Axes) -> None:
         raise NotImplementedError
@@ -50,8 +56,8 @@ class PanelDisplay:
         cols = count if count <= 3 else math.ceil(math.sqrt(count))
         rows = math.ceil(count / cols)
         if ax is None:
-            width = max(min(4.6, 16 / cols), 2.6)
-            size = (width * cols, 0.8 * width * rows)
+            width = 4.8 if cols <= 3 else 4.0
+            size = (width * cols, 0.72 * width * rows)
             ax = pyplot().subplots(figsize=size, layout="constrained")[1]
         axes = np.ravel(np.array(ax, dtype=object))
         if len(axes) == 1 and count > 1 and axes[0].get_subplotspec():
@@ -102,15 +108,28 @@ def cell_corners(grid: Grid) -> Array:
     return grid.coordinates()[:, None] + corners
 
 
-def draw_cells(ax: Axes, grid: Grid, title: str, **style: Any) -> PolyCollection:
-    """Draw the units, with the first row at the top as in an image."""
+def draw_cells(
+    ax: Axes, grid: Grid, title: str, areas: Array | None = None, **style: Any
+) -> PolyCollection:
+    """Draw the units, with the first row at the top as in an image.
+
+    ``areas`` shrinks cells to those shares of their size, on a grey ground.
+    """
     from matplotlib.collections import PolyCollection
 
     corners = cell_corners(grid)
     # Edges in the cells' own colour close the seams that antialiasing leaves.
     style.setdefault("edgecolors", "face")
-    cells = PolyCollection(list(corners), linewidths=0.3, **style)
+    drawn = corners
+    if areas is not None:
+        centers = grid.coordinates()[:, None]
+        drawn = centers + np.sqrt(areas)[:, None, None] * (corners - centers)
+    cells = PolyCollection(list(drawn), linewidths=0.3, **style)
     ax.add_collection(cells)
+    if areas is not None:
+        ax.add_collection(
+            PolyCollection(list(corners), color="0.92", linewidths=0.3, zorder=0)
+        )
     (left, top), (right, bottom) = corners.min(axis=(0, 1)), corners.max(axis=(0, 1))
     ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
     label_grid(ax, grid, title)
@@ -129,13 +148,45 @@ def label_grid(ax: Axes, grid: Grid, title: str) -> None:
     ax.set_yticks(ticks(grid.rows) * grid.row_height, ticks(grid.rows).astype(str))
     ax.tick_params(length=0, labelsize="small")
     ax.set_frame_on(False)
-    ax.set_title(title, **PLAIN_TEXT)
+    ax.set_title(wrapped(title, 26), **PLAIN_TEXT)
 
 
-def add_colorbar(ax: Axes, mappable: Any, label: str = "") -> Any:
+def add_colorbar(ax: Axes, mappable: Any, label: str = "", **options: Any) -> Any:
     # A wide map does not fill the height of its axes, and neither should its scale.
     shrink = np.clip(1.1 * ax.get_data_ratio(), 0.4, 1)
-    return ax.figure.colorbar(mappable, ax=ax, label=label, shrink=shrink)
+    bar = ax.figure.colorbar(mappable, ax=ax, shrink=shrink, **options)
+    bar.set_label(wrapped(label, 28), **PLAIN_TEXT)
+    return bar
+
+
+def set_robust_limits(mappable: Any, values: Array, weights: Array | None = None) -> str:
+    """Keep a few extreme units from flattening the scale, and tell at which end they lie.
+
+    Units with a low weight, from 0 to 1, do not count for the scale at all.
+    """
+    known = values[np.isfinite(values)]
+    if not len(known):
+        return "neither"
+    trusted = known if weights is None else known[weights[np.isfinite(values)] >= 0.5]
+    trusted = np.sort(trusted if len(trusted) > 1 else known)
+    few = -(-len(trusted) // 50) * (len(trusted) > 5)
+    low, high = trusted[few], trusted[-1 - few]
+    margin = (high - low) / 2 or np.inf
+    inside = trusted[(trusted >= low - margin) & (trusted <= high + margin)]
+    mappable.set_clim(inside[0], inside[-1])
+    beyond = (known.min() < inside[0]) + 2 * (known.max() > inside[-1])
+    return ["neither", "min", "max", "both"][beyond]
+
+
+def wrapped(text: Any, width: int) -> str:
+    """Break a long name into up to three lines. A longer one loses its middle."""
+    text = str(text)
+    if len(text) <= width:
+        return text
+    lines = textwrap.wrap(text, width)
+    if len(lines) > 3:
+        lines[2:] = ["…" + text[1 - width :]]
+    return "\n".join(lines)
 
 
 def draw_segments(ax: Axes, segments: Array, **style: Any) -> Any:
@@ -144,9 +195,10 @@ def draw_segments(ax: Axes, segments: Array, **style: Any) -> Any:
     return ax.add_collection(LineCollection(list(segments), **style))
 
 
-def inner_sides(grid: Grid) -> tuple[Array, Array]:
-    """Return the pairs of units that share a side in the picture, which does not wrap."""
-    return Grid(grid.rows, grid.cols, grid.hexagonal).sides()
+def name_of(y: Any, default: str) -> str:
+    """Return a series' name, for a legend."""
+    name = getattr(y, "name", None)
+    return default if name in (None, "") else str(name)
 
 
 def encode_labels(y: ArrayLike, n_rows: int) -> tuple[Array, Array]:
@@ -167,27 +219,38 @@ def encode_labels(y: ArrayLike, n_rows: int) -> tuple[Array, Array]:
     return names, codes
 
 
-def add_legend(ax: Axes, names: Sequence[Any] | Array, title: str | None = None) -> Array:
-    """Give each category a colour and a line in the legend, and return the colours."""
+def add_legend(
+    ax: Axes, names: Sequence[Any] | Array, title: str, *, pale: bool = False
+) -> Array:
+    """Give each category a colour and a line in the legend, and return the colours.
+
+    Clusters are ``pale``, so that nobody takes their colours for those of classes.
+    """
     from matplotlib import colormaps
     from matplotlib.patches import Patch
 
     count = len(names)
-    if count <= 20:
-        colors = colormaps["tab10" if count <= 10 else "tab20"](np.arange(count))
-    else:
-        colors = colormaps["viridis"](np.linspace(0, 1, count))
+    if count <= (12 if pale else 20):
+        name = "Set3" if pale else "tab10" if count <= 10 else "tab20"
+        colors = colormaps[name](np.arange(count))
+    else:  # steps of the golden ratio keep neighbours in the list apart
+        colors = colormaps["turbo"](np.arange(count) * 0.618 % 1)
+        colors = 1 - (1 - colors) * (0.55 if pale else 1)
     legend = ax.legend(
         [Patch(facecolor=color) for color in colors],
         ["."] * count,
-        title=title,
+        title=wrapped(title, 24),
+        title_fontsize="small",
+        alignment="left",
+        handlelength=1,
         loc="center left",
         bbox_to_anchor=(1.01, 0.5),
-        ncols=math.ceil(count / 20),
+        ncols=math.ceil(count / 14),
         fontsize="small",
         frameon=False,
     )
     # Set afterwards, since some versions skip labels that start with an underscore.
     for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=str(name), **PLAIN_TEXT)
+        text.set(text=wrapped(name, 20), **PLAIN_TEXT)
+    legend.get_title().set(**PLAIN_TEXT)
     return colors

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 
 from sksom._core.types import Array
 from sksom._meta.unwrap import fitted_map, outermost
+from sksom._profiles import units_of
 from sksom.metrics import u_matrix
+from sksom.plot._borders import MapDisplay, clusters_to_draw
 from sksom.plot._canvas import (
     PLAIN_TEXT,
-    Display,
     add_legend,
     draw_cells,
-    draw_segments,
     encode_labels,
     grid_of,
-    inner_sides,
+    name_of,
 )
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _CELL_RADIUS = 0.47
 _GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 
 
-class ClassDisplay(Display):
+class ClassDisplay(MapDisplay):
     """A pie of the classes on each unit, with an area that grows with its hits.
 
     ``counts`` has a row for each unit and a column for each of ``classes``.
@@ -44,27 +44,44 @@ class ClassDisplay(Display):
     >>> display = plot.ClassDisplay.from_estimator(som, X, y)
     """
 
+    numbers_aside = True
+
     def __init__(
-        self, counts: ArrayLike, classes: Sequence | Array, *, topology: str = "rectangular"
+        self,
+        counts: ArrayLike,
+        classes: Sequence | Array,
+        *,
+        name: str = "class",
+        topology: str = "rectangular",
     ) -> None:
         """``counts`` has the shape (rows, cols, n_classes)."""
         self.grid, self.classes = grid_of(counts, topology), classes
+        self.name = name
         self.counts = np.reshape(counts, (self.grid.n_units, len(classes)))
 
     @classmethod
     def from_estimator(
-        cls, estimator: BaseEstimator, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None
+        cls,
+        estimator: BaseEstimator,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        clusters: Any = "auto",
+        ax: Axes | None = None,
     ) -> Self:
         """Draw the class make-up of each unit."""
         topology = fitted_map(estimator).grid.topology
-        return cls(*class_counts(estimator, X, y), topology=topology).plot(ax)
+        display = cls(
+            *class_counts(estimator, X, y), name=name_of(y, "class"), topology=topology
+        )
+        return display.with_clusters(clusters_to_draw(estimator, clusters)).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
         from matplotlib.collections import PatchCollection
         from matplotlib.patches import Wedge
 
         draw_cells(ax, self.grid, "Classes", facecolors="0.97", edgecolors="0.85")
-        colors = add_legend(ax, self.classes)
+        colors = add_legend(ax, self.classes, self.name)
         hits, centers = self.counts.sum(axis=1), self.grid.coordinates()
         # A few crowded units would shrink all other pies to dots.
         fullness = np.minimum(hits / np.quantile(hits[hits > 0], 0.75), 1)
@@ -78,7 +95,7 @@ class ClassDisplay(Display):
         )
 
 
-class ClusterDisplay(Display):
+class ClusterDisplay(MapDisplay):
     """Units coloured by their cluster or class, with ``borders_`` between the groups.
 
     Examples
@@ -90,8 +107,15 @@ class ClusterDisplay(Display):
     >>> display = plot.ClusterDisplay.from_estimator(som)
     """
 
-    def __init__(self, unit_labels: ArrayLike, *, topology: str = "rectangular") -> None:
-        self.grid = grid_of(unit_labels, topology)
+    def __init__(
+        self,
+        unit_labels: ArrayLike,
+        *,
+        name: str = "cluster",
+        topology: str = "rectangular",
+    ) -> None:
+        self.grid, self.name = grid_of(unit_labels, topology), name
+        self.with_clusters(unit_labels)
         self.groups, self.codes = encode_labels(np.ravel(unit_labels), self.grid.n_units)
 
     @classmethod
@@ -111,29 +135,18 @@ class ClusterDisplay(Display):
                 "Pass a fitted SOMClusterer or SOMClassifier, or unit_labels with a label "
                 f"for each of the {grid.n_units} units."
             )
-        return cls(np.ravel(unit_labels).reshape(grid.shape), topology=grid.topology).plot(
-            ax
-        )
+        name = "class" if is_classifier(outermost(estimator)) else "cluster"
+        labels = np.ravel(unit_labels).reshape(grid.shape)
+        return cls(labels, name=name, topology=grid.topology).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
-        colors = add_legend(ax, self.groups)
+        colors = add_legend(ax, self.groups, self.name, pale=self.name == "cluster")
         self.cells_ = draw_cells(
             ax, self.grid, "Groups of units", facecolors=colors[self.codes]
         )
-        pairs = np.array(inner_sides(self.grid))
-        first, second = self.grid.coordinates()[
-            pairs[:, np.ptp(self.codes[pairs], axis=0) > 0]
-        ]
-        half_side = 0.5 / np.sqrt(3) if self.grid.hexagonal else 0.5
-        middle, along = (
-            (first + second) / 2,
-            (second - first)[:, ::-1] * [half_side, -half_side],
-        )
-        segments = np.stack([middle - along, middle + along], axis=1)
-        self.borders_ = draw_segments(ax, segments, colors="black", capstyle="round")
 
 
-class PlacementDisplay(Display):
+class PlacementDisplay(MapDisplay):
     """Rows as dots on their units, over the U-matrix; ``positions`` holds their (x, y).
 
     Examples
@@ -160,6 +173,7 @@ class PlacementDisplay(Display):
         self.classes, self.codes = encode_labels(
             np.full(len(units), "rows") if y is None else y, len(units)
         )
+        self.legend_title = name_of(y, "")
         self.names = np.array([]) if names is None else np.ravel(names)
         if names is not None and len(self.names) != len(units):
             raise ValueError(
@@ -174,12 +188,14 @@ class PlacementDisplay(Display):
         y: ArrayLike | None = None,
         *,
         names: ArrayLike | None = None,
+        clusters: Any = "auto",
         ax: Axes | None = None,
     ) -> Self:
         """Place rows on the map, coloured by ``y`` and annotated with ``names``."""
         fitted = fitted_map(estimator)
-        units, topology = np.asarray(fitted.predict(X)), fitted.grid.topology
-        return cls(u_matrix(estimator), units, y, names=names, topology=topology).plot(ax)
+        units, topology = units_of(estimator, X), fitted.grid.topology
+        display = cls(u_matrix(estimator), units, y, names=names, topology=topology)
+        return display.with_clusters(clusters_to_draw(estimator, clusters)).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
         title = "Rows on the map"
@@ -193,7 +209,7 @@ class PlacementDisplay(Display):
             self.positions[:, 0],
             self.positions[:, 1],
             s=np.clip(6000 / len(self.positions), 5, 40),
-            c=add_legend(ax, self.classes)[self.codes],
+            c=add_legend(ax, self.classes, self.legend_title)[self.codes],
             edgecolors="white",
             linewidths=0.3,
         )
@@ -215,7 +231,7 @@ def class_counts(
 ) -> tuple[Array, Array]:
     """Return each unit's count of each class in the grid's shape, and the classes."""
     fitted = fitted_map(estimator)
-    units = np.asarray(fitted.predict(X))
+    units = units_of(estimator, X)
     classes, codes = encode_labels(y, len(units))
     counts = np.zeros((fitted.grid.n_units, len(classes)), np.intp)
     np.add.at(counts, (units, codes), 1)

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksom._meta.unwrap import feature_names, fitted_map
+from sksom._core.initialization import principal_axes
+from sksom._meta.unwrap import feature_names, fitted_map, trained_columns
 from sksom.plot._canvas import PLAIN_TEXT, Display, draw_segments, grid_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MOST_ROWS = 20_000
+
 
 class MeshDisplay(Display):
-    """The prototypes of a map of two features, joined as on the grid, over the rows.
+    """The prototypes, joined as on the grid, over up to 20,000 of the rows.
+
+    More than two features are projected on the prototypes' two principal axes.
 
     Examples
     --------
@@ -48,18 +53,26 @@ class MeshDisplay(Display):
     ) -> Self:
         """Draw the mesh in the space where the map lives, after any preprocessing."""
         fitted = fitted_map(estimator)
-        if fitted.n_features != 2:
-            raise ValueError(
-                f"A mesh needs a map of 2 features, and this has {fitted.n_features}. Put "
-                "PCA(2) before the map, or use UMatrixDisplay."
-            )
+        points, names = fitted.prototypes, feature_names(estimator)
+        if fitted.n_features < 2:
+            raise ValueError("A mesh needs 2 or more features. Use ComponentPlanesDisplay.")
+        rows: Any = None
         if X is not None:
-            with fitted.open(fitted.read(X)) as rows:
-                X = rows.to_numpy()
+            table = fitted.read(trained_columns(estimator, X)).thinned(_MOST_ROWS)
+            with fitted.open(fitted.imputed(table)) as opened:
+                rows = opened.to_matrix()
+        if fitted.n_features > 2:
+            mean, axes = principal_axes(points, fitted.hits + 1e-9)
+            axes /= np.linalg.norm(axes, axis=1, keepdims=True).clip(1e-100)
+            points, names = (
+                (points - mean) @ axes.T,
+                ["principal axis 1", "principal axis 2"],
+            )
+            rows = None if rows is None else rows @ axes.T - mean @ axes.T
         return cls(
-            fitted.prototypes.reshape(*fitted.grid.shape, 2),
-            X,
-            feature_names=feature_names(estimator),
+            points.reshape(*fitted.grid.shape, 2),
+            rows,
+            feature_names=names,
             topology=fitted.grid.topology,
             boundary="periodic" if fitted.grid.periodic else "zpc",
         ).plot(ax)

@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 
 from sksom._meta.unwrap import fitted_map, outermost
+from sksom._profiles import read_property, units_of
 from sksom.metrics import u_matrix
-from sksom.plot._canvas import Display, PanelDisplay
+from sksom.plot._borders import MapDisplay, clusters_to_draw
+from sksom.plot._canvas import PanelDisplay
 from sksom.plot._labels import ClassDisplay, ClusterDisplay, class_counts
+from sksom.plot._planes import PropertyDisplay
 from sksom.plot._training import HistoryDisplay
-from sksom.plot._values import (
-    ComponentPlanesDisplay,
-    HitsDisplay,
-    UMatrixDisplay,
-    hits_of,
-    planes_of,
-)
+from sksom.plot._unit_values import most_telling, plane_of_rows, planes_of
+from sksom.plot._values import HitsDisplay, UMatrixDisplay, hits_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_PANELS = 6
+_PANELS, _MOST_PIE_CLASSES = 6, 20
 
 
 class OverviewDisplay(PanelDisplay):
-    """U-matrix, hits, groups, classes, the most varied features, and training.
+    """U-matrix, hits, groups, an outcome, the most telling columns, and training.
 
     Examples
     --------
@@ -49,20 +47,45 @@ class OverviewDisplay(PanelDisplay):
         *,
         ax: Axes | Sequence[Axes] | None = None,
     ) -> Self:
-        """Draw up to six panels. Groups need a wrapper that has them, and classes ``y``."""
-        fitted = fitted_map(estimator)
-        shape, topology = fitted.grid.shape, fitted.grid.topology
-        panels: list[Display] = [
+        """Draw up to six panels. Groups need a wrapper that has them.
+
+        ``y`` is a class or a number for each row, or the label of such a column of X.
+        """
+        fitted, clusters = fitted_map(estimator), clusters_to_draw(estimator, "auto")
+        grid, topology = fitted.grid, fitted.grid.topology
+        maps: list[MapDisplay] = [
             UMatrixDisplay(u_matrix(estimator), topology=topology),
             HitsDisplay(hits_of(estimator, X), topology=topology),
         ]
-        if (groups := getattr(outermost(estimator), "unit_labels_", None)) is not None:
-            panels.append(ClusterDisplay(groups.reshape(shape), topology=topology))
+        outer = outermost(estimator)
+        if (groups := getattr(outer, "unit_labels_", None)) is not None:
+            name = "class" if is_classifier(outer) else "cluster"
+            maps.append(
+                ClusterDisplay(groups.reshape(grid.shape), name=name, topology=topology)
+            )
         if y is not None:
             if X is None:
                 raise ValueError("Classes are drawn from X and y together, but X is None.")
-            panels.append(ClassDisplay(*class_counts(estimator, X, y), topology=topology))
-        most_varied = np.argsort(-fitted.prototypes.var(axis=0))
-        planes = planes_of(estimator, most_varied[: _PANELS - 1 - len(panels)].tolist())
-        panels += ComponentPlanesDisplay(*planes, topology=topology).panels
-        return cls([*panels, HistoryDisplay(fitted.history, n_iter=fitted.n_iter)]).plot(ax)
+            maps.append(_outcome(estimator, X, y))
+        planes, room = planes_of(estimator), _PANELS - len(maps)
+        # Training gives way where there are more planes than room for them.
+        history = [HistoryDisplay(fitted.history, n_iter=fitted.n_iter)]
+        history *= room > 2 or len(planes) <= room
+        planes = most_telling(planes, fitted.hits, room - len(history))
+        maps += [PropertyDisplay.of_plane(plane, grid) for plane in planes]
+        for panel in maps if clusters is not None else []:
+            panel.with_clusters(clusters)
+        return cls([*maps, *history]).plot(ax)
+
+
+def _outcome(estimator: BaseEstimator, X: Any, y: Any) -> MapDisplay:
+    """Return pies of a few classes, and else the units' means or shares."""
+    grid, units = fitted_map(estimator).grid, units_of(estimator, X)
+    column = read_property(estimator, X, y, len(units))
+    distinct = np.unique(column.values[~np.isnan(column.values)])
+    few = len(distinct) <= _MOST_PIE_CLASSES
+    classes = column.column_type.has_levels or not np.any(distinct % 1)
+    if not (few and classes) or np.ndim(y) == 0:
+        return PropertyDisplay.of_plane(plane_of_rows(column, units, grid.n_units), grid)
+    counts, names = class_counts(estimator, X, y)
+    return ClassDisplay(counts, names, name=column.name or "class", topology=grid.topology)

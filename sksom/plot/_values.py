@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from numbers import Integral
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sksom._core.types import Array
-from sksom._meta.unwrap import feature_names, fitted_map
+from sksom._meta.unwrap import fitted_map, trained_columns
 from sksom.metrics import hit_counts, u_matrix
-from sksom.plot._canvas import Display, PanelDisplay, add_colorbar, draw_cells, grid_of
+from sksom.plot._borders import MapDisplay, clusters_to_draw
+from sksom.plot._canvas import (
+    PanelDisplay,
+    add_colorbar,
+    draw_cells,
+    grid_of,
+    set_robust_limits,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_PLANES = 64
 
-
-class ValueDisplay(Display):
+class ValueDisplay(MapDisplay):
     """``cells_`` holds the units' polygons, and ``colorbar_`` their scale."""
 
     def __init__(
@@ -34,7 +38,12 @@ class ValueDisplay(Display):
         self.cells_ = draw_cells(
             ax, self.grid, self.title, array=self.values.ravel(), cmap=self.cmap
         )
-        self.colorbar_ = add_colorbar(ax, self.cells_, self.label)
+        self.colorbar_ = add_colorbar(
+            ax, self.cells_, self.label, extend=self._set_limits()
+        )
+
+    def _set_limits(self) -> str:
+        return set_robust_limits(self.cells_, self.values.ravel())
 
 
 class UMatrixDisplay(ValueDisplay):
@@ -56,15 +65,21 @@ class UMatrixDisplay(ValueDisplay):
 
     @classmethod
     def from_estimator(
-        cls, estimator: BaseEstimator, *, ax: Axes | None = None, cmap: str = "magma"
+        cls,
+        estimator: BaseEstimator,
+        *,
+        clusters: Any = "auto",
+        ax: Axes | None = None,
+        cmap: str = "magma",
     ) -> Self:
         """Draw the U-matrix of a fitted map."""
         topology = fitted_map(estimator).grid.topology
-        return cls(u_matrix(estimator), topology=topology, cmap=cmap).plot(ax)
+        display = cls(u_matrix(estimator), topology=topology, cmap=cmap)
+        return display.with_clusters(clusters_to_draw(estimator, clusters)).plot(ax)
 
 
 class HitsDisplay(ValueDisplay):
-    """How many rows fall on each unit.
+    """How many rows fall on each unit, or how many more than of a reference group.
 
     Examples
     --------
@@ -73,12 +88,26 @@ class HitsDisplay(ValueDisplay):
     >>> X, y = load_iris(return_X_y=True)
     >>> som = ReSTMap((4, 5)).fit(X)
     >>> display = plot.HitsDisplay.from_estimator(som)
+    >>> display = plot.HitsDisplay.from_estimator(som, X[y == 1], reference=X[y != 1])
     """
 
     def __init__(
-        self, hits: ArrayLike, *, topology: str = "rectangular", cmap: str = "viridis"
+        self,
+        hits: ArrayLike,
+        *,
+        reference: ArrayLike | None = None,
+        topology: str = "rectangular",
+        cmap: str | None = None,
     ) -> None:
-        super().__init__(hits, topology, "Hits", "rows", cmap)
+        self.compared = reference is not None
+        if reference is None:
+            super().__init__(hits, topology, "Hits", "rows", cmap or "viridis")
+            return
+        ratios = _log_ratios(np.asarray(hits, float), np.asarray(reference, float))
+        label = "log\u2082 of the ratio of shares"
+        super().__init__(
+            ratios, topology, "Hits against reference", label, cmap or "RdBu_r"
+        )
 
     @classmethod
     def from_estimator(
@@ -86,62 +115,31 @@ class HitsDisplay(ValueDisplay):
         estimator: BaseEstimator,
         X: ArrayLike | None = None,
         *,
+        reference: ArrayLike | None = None,
+        clusters: Any = "auto",
         ax: Axes | None = None,
-        cmap: str = "viridis",
+        cmap: str | None = None,
     ) -> Self:
-        """Draw the hits of X, or without it the weight of each unit's training rows."""
-        topology = fitted_map(estimator).grid.topology
-        return cls(hits_of(estimator, X), topology=topology, cmap=cmap).plot(ax)
+        """Draw the hits of X, or without it the weight of each unit's training rows.
 
-    def _draw(self, ax: Axes) -> None:
-        super()._draw(ax)
-        self.cells_.set_clim(0, None)
-
-
-class ComponentPlanesDisplay(PanelDisplay):
-    """A map for each feature, coloured by the prototypes' values after preprocessing.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sksom import ReSTMap, plot
-    >>> X, y = load_iris(return_X_y=True)
-    >>> som = ReSTMap((4, 5)).fit(X)
-    >>> display = plot.ComponentPlanesDisplay.from_estimator(som, features=[0, 2])
-    """
-
-    def __init__(
-        self,
-        planes: ArrayLike,
-        feature_names: Sequence[str],
-        *,
-        topology: str = "rectangular",
-        cmap: str = "viridis",
-    ) -> None:
-        """``planes`` has the shape (rows, cols, n_features)."""
-        grid_of(planes, topology)
-        named = zip(np.moveaxis(np.asarray(planes), 2, 0), feature_names, strict=True)
-        super().__init__(
-            [ValueDisplay(plane, topology, str(name), "", cmap) for plane, name in named]
+        With the rows of a ``reference`` group, a unit shows log2 of its share of X over its
+        share of those. Units with few rows are drawn towards 0.
+        """
+        return (
+            cls(
+                hits_of(estimator, X),
+                reference=None if reference is None else hits_of(estimator, reference),
+                topology=fitted_map(estimator).grid.topology,
+                cmap=cmap,
+            )
+            .with_clusters(clusters_to_draw(estimator, clusters))
+            .plot(ax)
         )
 
-    @classmethod
-    def from_estimator(
-        cls,
-        estimator: BaseEstimator,
-        *,
-        features: Sequence[int | str] | None = None,
-        feature_names: Sequence[str] | None = None,
-        ax: Axes | Sequence[Axes] | None = None,
-        cmap: str = "viridis",
-    ) -> Self:
-        """Draw all features, or up to 64 ``features`` given by name or position.
-
-        Titles are the column names that the map was fitted with, or ``feature_names``.
-        """
-        planes, names = planes_of(estimator, features, feature_names)
-        topology = fitted_map(estimator).grid.topology
-        return cls(planes, names, topology=topology, cmap=cmap).plot(ax)
+    def _set_limits(self) -> str:
+        highest = np.nanmax(np.abs(self.values)) or 1
+        self.cells_.set_clim(-highest if self.compared else 0, highest)
+        return "neither"
 
 
 class AdaptationDisplay(PanelDisplay):
@@ -189,40 +187,13 @@ class AdaptationDisplay(PanelDisplay):
 
 def hits_of(estimator: BaseEstimator, X: ArrayLike | None) -> Array:
     if X is not None:
-        return hit_counts(estimator, X)
+        return hit_counts(estimator, trained_columns(estimator, X))
     fitted = fitted_map(estimator)
     return fitted.hits.reshape(fitted.grid.shape)
 
 
-def planes_of(
-    estimator: BaseEstimator,
-    features: Sequence[int | str] | None,
-    names: Sequence[str] | None = None,
-) -> tuple[Array, list[str]]:
-    """Return some columns of the prototypes in the grid's shape, and their names."""
-    fitted = fitted_map(estimator)
-    titles = [str(name) for name in (feature_names(estimator) if names is None else names)]
-    if len(titles) != fitted.n_features:
-        raise ValueError(
-            f"The map has {fitted.n_features} features, but got {len(titles)} names."
-        )
-    wanted = range(len(titles)) if features is None else np.array(features, object, ndmin=1)
-    if not 0 < len(wanted) <= _MOST_PLANES:
-        raise ValueError(
-            f"A figure holds 1 to {_MOST_PLANES} planes, not {len(wanted)}. Choose "
-            "them with features=, or use MosaicDisplay for images."
-        )
-    columns = [_column(feature, titles) for feature in wanted]
-    planes = fitted.prototypes[:, columns].reshape(*fitted.grid.shape, -1)
-    return planes, [titles[at] for at in columns]
-
-
-def _column(feature: object, names: list[str]) -> int:
-    if isinstance(feature, Integral) and -len(names) <= int(feature) < len(names):
-        return int(feature)
-    if feature in names:
-        return names.index(str(feature))
-    raise ValueError(
-        f"The map has no feature {feature!r}. Give a position below {len(names)}, or a "
-        f"name such as {names[0]!r}."
-    )
+def _log_ratios(hits: Array, reference: Array) -> Array:
+    """Both groups get the same small share more on each unit: a row of the smaller one."""
+    prior = 1 / min(hits.sum(), reference.sum())
+    ratios = np.log2((hits / hits.sum() + prior) / (reference / reference.sum() + prior))
+    return np.where(hits + reference > 0, ratios, np.nan)
