@@ -16,6 +16,10 @@ SOURCES = {
     "tables/cytometry.npz": "the sample 68983.fcs of R's FlowSOM as X, its gates as y",
     "tables/penguins.csv": "the table of github.com/allisonhorst/palmerpenguins",
     "tables/horse-colic.csv": "UCI's Horse Colic, with commas and no header",
+    "tables/telco.csv": "IBM's sample table Telco Customer Churn",
+    "tables/ames.csv": "De Cock's Ames Housing table, with commas",
+    "tables/abalone.csv": "UCI's Abalone, with no header",
+    "tables/winequality-red.csv": "UCI's red Wine Quality, with commas and no header",
     "tables/kohonen_yeast.npz": "the matrices of the yeast data in R's kohonen",
     "devanagari10.npz": "10 classes of UCI's Devanagari Handwritten Character Dataset, "
     "as X_train, y_train, X_test and y_test",
@@ -77,6 +81,10 @@ def fcps(data_dir, name):
 def cytometry(data_dir):
     stored = np.load(located(data_dir, "tables/cytometry.npz"))
     return np.arcsinh(stored["X"][:, [8, 11, 13, 14, 15, 16, 17]] / 150), stored["y"]
+
+
+def table(data_dir, name, **options):
+    return pd.read_csv(located(data_dir, f"tables/{name}.csv"), **options)
 
 
 def horse_colic(data_dir):
