@@ -48,7 +48,7 @@ if _operations():
 
 
 def settings():
-    found = [torch.get_default_device(), torch.get_default_dtype(), torch.is_grad_enabled()]
+    found = [torch.empty(0).device, torch.get_default_dtype(), torch.is_grad_enabled()]
     found += [torch.is_inference_mode_enabled(), torch.is_autocast_enabled("cpu")]
     found += [operation.fp32_precision for operation in _operations()]
     for read in [torch.get_float32_matmul_precision, lambda: backends.cudnn.allow_tf32]:

@@ -22,7 +22,7 @@ def plain_torch(device: torch.device) -> Iterator[None]:
                 stack.enter_context(
                     torch.autocast(kind, enabled=False, cache_enabled=False)
                 )
-        if torch.get_default_device().type != "cpu":  # this mode slows every operation
+        if torch.empty(0).device.type != "cpu":  # this mode slows every operation
             stack.enter_context(torch.device("cpu"))
         yield
 
