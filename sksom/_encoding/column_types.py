@@ -48,8 +48,10 @@ class ColumnType(NamedTuple):
     def read(self, cells: Cells) -> Array:
         """Return numbers, seconds or the levels' positions, with NaN for all unknown."""
         if self.has_levels:
-            keys, codes = _keys(cells)
-            return np.array([*(self.positions.get(k, np.nan) for k in keys), np.nan])[codes]
+            (keys, codes), positions = _keys(cells), self.positions
+            if cells.kind == "number":  # a reader has made 1 of "01", or of True
+                positions = self._by_number() | positions
+            return np.array([*(positions.get(k, np.nan) for k in keys), np.nan])[codes]
         if cells.kind == self.kind or np.isnan(cells.values).all():
             if np.isinf(cells.values).any():
                 raise ValueError(
@@ -68,6 +70,15 @@ class ColumnType(NamedTuple):
         if None in numbers:
             raise _mixed(cells.name, self.kind, cells.levels[numbers.index(None)])
         return np.array([*numbers, np.nan])[codes]
+
+    def _by_number(self) -> dict[str, int]:
+        """Return the positions of the levels that spell a number, unless two spell one."""
+        found: dict[str, set[int]] = {}
+        for key, at in self.positions.items():
+            number = {"false": 0.0, "true": 1.0}.get(key, NUMBER_FORMS["point"](key))
+            if number is not None:
+                found.setdefault(key_of(number), set()).add(at)
+        return {key: min(own) for key, own in found.items() if len(own) == 1}
 
     def is_missing(self, cells: Cells) -> Array:
         """Tell which cells are empty. A level that is only unknown is not."""
@@ -151,7 +162,9 @@ def _is_id(values: Array, name: str) -> bool:
         return False
     low, high = distinct[[0, -1]]
     counter = high - low < 1.2 * len(distinct)
-    serial = low >= 10 ** (_ID_DIGITS - 1) and len(f"{low:.0f}") == len(f"{high:.0f}")
+    # A leading zero, which readers drop, makes some serial numbers a digit shorter.
+    alike = len(f"{low:.0f}") == len(f"{high:.0f}") or high < 2 * low
+    serial = low >= 10 ** (_ID_DIGITS - 1) and alike
     return bool(_ID_NAME.search(name)) or (
         len(distinct) == len(values) and (counter or serial)
     )

@@ -1,6 +1,6 @@
 """Write imputed features back into a raw table."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -25,17 +25,21 @@ def refilled(X: Any, code: TableCode, features: Array) -> Any:
         missing = column_type.is_missing(cells)
         values = _likeliest(coding, own[missing])
         rows, as_text = np.flatnonzero(missing), bool(cells.levels)
+        column = None if frame is None else frame[:, at]
         # Numbers that were saved as text come back as numbers, and an empty column may
-        # have any type. pandas' dates, too, are best made in one piece.
-        retyped = as_text if column_type.kind == "number" else missing.all()
-        if retyped or (
-            len(rows) and not as_text and column_type.kind in ("date", "duration")
-        ):
+        # have any type.
+        if column_type.kind == "number":
+            retyped = as_text
+        else:
+            retyped = missing.all() and not _can_hold(column, column_type)
+        temporal = len(rows) and not as_text and column_type.kind in ("date", "duration")
+        if retyped or (temporal and column is None):
             numbers = column_type.read(cells).copy()
             numbers[missing] = values
             whole[at] = column_type.restore(numbers)
+        elif temporal and column is not None and column.dtype != nw.String:
+            changes[at] = rows, _as_moments(values, column_type, column)
         elif len(rows):
-            column = None if frame is None else frame[:, at]
             changes[at] = rows, _as_cells(values, column_type, cells, column)
 
     if frame is None:
@@ -47,10 +51,36 @@ def refilled(X: Any, code: TableCode, features: Array) -> Any:
         return copy
     types, library = {at: t for at, t, _ in code.codings}, nw.get_native_namespace(X)
     series = {at: types[at].series(values, library) for at, values in whole.items()}
-    for at, column in series.items():
-        if frame[:, at].dtype.is_temporal():
-            series[at] = column.cast(frame[:, at].dtype)
     return with_columns(with_values(X, changes), series)
+
+
+def _can_hold(column: nw.Series | None, column_type: ColumnType) -> bool:
+    """Tell whether an empty column has a type that suits its values."""
+    if column is None:
+        return False
+    if column.dtype == nw.String:
+        named = all(isinstance(level, str) for level in column_type.levels)
+        return named if column_type.has_levels else bool(column_type.form)
+    if column_type.has_levels:
+        return column.dtype in (nw.Categorical, nw.Enum, nw.Boolean)
+    return column.dtype.is_temporal()
+
+
+def _as_moments(values: Array, column_type: ColumnType, column: nw.Series) -> list[Any]:
+    """Return seconds as the dates, times of day or durations that a column holds."""
+    dtype, known = column.dtype, column.drop_nulls()[:1].to_list()
+    whole = column_type.kind == "date" or getattr(dtype, "time_unit", "s") == "s"
+    spans = [timedelta(seconds=round(v, 0 if whole else 3)) for v in values.tolist()]
+    start = datetime(1970, 1, 1, tzinfo=UTC)
+    if column_type.kind == "duration":
+        of_day = dtype == nw.Time or any(isinstance(cell, time) for cell in known)
+        return [(start + span).time() for span in spans] if of_day else spans
+    if dtype == nw.Date or any(type(cell) is date for cell in known):
+        return [(start + span).date() for span in spans]
+    zoned = getattr(dtype, "time_zone", None) or any(
+        getattr(cell, "tzinfo", None) for cell in known
+    )
+    return [(start + span).replace(tzinfo=UTC if zoned else None) for span in spans]
 
 
 def _likeliest(coding: Coding, features: Array) -> Array:

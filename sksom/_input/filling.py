@@ -95,7 +95,9 @@ def as_column_type(values: Array, column: nw.Series) -> Any:
 
 def _scattered(column: nw.Series, rows: Array, values: Any) -> nw.Series:
     # A column of nothing but nulls has no type to keep.
-    if column.dtype == nw.Unknown:
+    # polars reads one as text, which numbers must not become.
+    numbers = isinstance(values, np.ndarray) and values.dtype.kind == "f"
+    if column.dtype == nw.Unknown or (numbers and column.dtype == nw.String):
         column = column.cast(nw.Float64)
     new = nw.new_series(column.name, values, backend=column.implementation)
     return column.scatter(rows.tolist(), new.cast(column.dtype))
