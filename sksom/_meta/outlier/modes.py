@@ -3,14 +3,16 @@
 import numpy as np
 
 from sksom._core.grouping import separate_pieces
-from sksom._core.remoteness import least_mode_rows
+from sksom._core.remoteness import is_remote, least_mode_rows
 from sksom._core.table import Table
 from sksom._core.types import Array
+from sksom._meta.outlier.residuals import squared_from_center
 from sksom._restmap.fitted_map import FittedMap
 from sksom._restmap.unit_graph import unit_graph
 
-# A mode has this share of the rows or so many, and none within 3 unit radii of another.
-_LEAST_SHARE, _AMPLE_ROWS, _REACH = 0.016, 100, 3
+# A mode has this share of the rows unless it is remote, and none within so many unit radii
+# of another. Small pieces of a discrete table are no modes: their rarity should count.
+_LEAST_SHARE, _REACH = 0.016, 3
 LEAST_MODE_ROWS = 30
 # Modes are aligned at whichever of these quantiles of their scores gives the fewest alarms.
 _QUANTILES = (0.05, 0.2, 0.95)
@@ -20,12 +22,15 @@ _FEWEST_ALARMS = 0.005
 
 def find_modes(fitted: FittedMap, table: Table) -> Array | None:
     """Return each unit's mode, from the largest down. No rows lie between two modes."""
-    graph = unit_graph(fitted, table, fitted.labels(table), _REACH)
+    labels = fitted.labels(table)
+    graph = unit_graph(fitted, table, labels, _REACH)
     pieces = separate_pieces(graph)
     sizes, n_rows = np.bincount(pieces, graph.hits), graph.hits.sum()
-    usual = np.clip(_LEAST_SHARE * n_rows, LEAST_MODE_ROWS, _AMPLE_ROWS)
-    enough = max(least_mode_rows(n_rows), usual)
-    populated = np.argsort(-sizes, kind="stable")[: np.sum(sizes >= enough)]
+    enough = sizes >= max(least_mode_rows(n_rows), LEAST_MODE_ROWS)
+    if np.any(small := enough & (sizes < _LEAST_SHARE * n_rows)):
+        remote = is_remote(squared_from_center(fitted, table, None))
+        enough[small] = (np.bincount(pieces[graph.nodes[labels]], remote) > sizes / 2)[small]
+    populated = np.flatnonzero(enough)[np.argsort(-sizes[enough], kind="stable")]
     if len(populated) < 2:
         return None
     modes = np.full(len(sizes), -1)
