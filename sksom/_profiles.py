@@ -66,6 +66,7 @@ class Trait(NamedTuple):
     effects: Array  # each group's distance from the overall mean, in deviations
     observed: Array  # the share of each group's rows that have a value
     is_share: bool
+    shifts: Any = None  # of a number's medians from that of all rows, in deviations
 
     @property
     def name(self) -> str:
@@ -158,8 +159,12 @@ def traits_of(columns: list[Column], groups: Array, n_groups: int) -> list[Trait
         if not column.column_type.has_levels:
             summary = column.means if (flag := column.is_flag) else column.medians
             values, overall = summary(groups, n_groups), summary(everyone, 1)[0]
-            effects = np.nan_to_num(column.standardized().means(groups, n_groups))
-            traits.append(Trait(column, None, values, overall, effects, observed, flag))
+            scaled = column.standardized()
+            effects = np.nan_to_num(scaled.means(groups, n_groups))
+            shifts = scaled.medians(groups, n_groups) - scaled.medians(everyone, 1)
+            traits.append(
+                Trait(column, None, values, overall, effects, observed, flag, shifts)
+            )
             continue
         shares, usual = column.shares(groups, n_groups), column.shares(everyone, 1)[0]
         deviations = np.maximum(usual * (1 - usual), _LEAST_SHARE_VARIANCE) ** 0.5
@@ -189,11 +194,11 @@ def telling_traits(traits: list[Trait], group: int, count: int) -> list[Trait]:
     def strength(trait: Trait) -> float:
         # What a group has says more than what it lacks.
         effect = trait.effects[group]
-        hidden = not trait.is_share and trait.values[group] == trait.overall
+        if not trait.is_share:  # the medians are what is shown, so they must differ too
+            shift = trait.shifts[group]
+            effect = min(abs(effect), abs(shift)) if effect * shift > 0 else 0
         lacking = trait.level is not None and effect < 0
-        return (
-            abs(effect) * trait.observed[group] * (0 if hidden else 0.5 if lacking else 1)
-        )
+        return abs(effect) * trait.observed[group] * (0.5 if lacking else 1)
 
     chosen: list[Trait] = []
     for trait in sorted(traits, key=strength, reverse=True):

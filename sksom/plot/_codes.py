@@ -10,15 +10,15 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sksom._core.types import Array
-from sksom._meta.unwrap import fitted_map
+from sksom._meta.unwrap import fitted_map, table_code
 from sksom.plot._borders import MapDisplay, clusters_to_draw
 from sksom.plot._canvas import PLAIN_TEXT, add_legend, draw_cells, draw_segments, grid_of
-from sksom.plot._unit_values import planes_of
+from sksom.plot._unit_values import Plane, most_telling, planes_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_RAYS, _RADIUS = 20, 0.46
+_MOST_RAYS, _CHOSEN_RAYS, _RADIUS = 20, 8, 0.46
 
 
 class CodesDisplay(MapDisplay):
@@ -69,11 +69,15 @@ class CodesDisplay(MapDisplay):
     ) -> Self:
         """Draw all numeric columns, or the ``features``. "auto" is "stars" for up to 20.
 
+        Of more columns in unlike units, behind a `TableEncoder`, it takes 8 telling ones.
         A category among the ``features`` counts as the shares of its levels.
         """
         planes, grid = planes_of(estimator, None, features), fitted_map(estimator).grid
         if features is None:
             planes = [plane for plane in planes if plane.values.ndim == 1] or planes
+            wide = len(planes) > _MOST_RAYS and kind != "lines"
+            if wide and table_code(estimator) and not _share_a_scale(planes):
+                planes = most_telling(planes, fitted_map(estimator).hits, _CHOSEN_RAYS)
         codes: dict[str, Array] = {}
         for name, values, _, levels, *_ in planes:
             if values.ndim == 1:
@@ -137,3 +141,9 @@ class CodesDisplay(MapDisplay):
             **PLAIN_TEXT,
         )
         return draw_segments(ax, lines(self.codes), colors="C0", linewidths=1)
+
+
+def _share_a_scale(planes: list[Plane]) -> bool:
+    """Tell whether most columns would be seen to move on an axis that holds them all."""
+    values = np.column_stack([plane.values for plane in planes])
+    return bool(np.median(np.ptp(values, axis=0)) >= 0.01 * np.ptp(values))

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, is_classifier
 
 from sksom._core.types import Array
 from sksom._meta.unwrap import fitted_map, outermost
-from sksom._profiles import units_of
+from sksom._profiles import read_property, units_of
 from sksom.metrics import u_matrix
 from sksom.plot._borders import MapDisplay, clusters_to_draw
 from sksom.plot._canvas import (
@@ -69,11 +69,10 @@ class ClassDisplay(MapDisplay):
         clusters: Any = "auto",
         ax: Axes | None = None,
     ) -> Self:
-        """Draw the class make-up of each unit."""
+        """Draw each unit's classes: ``y`` has one for each row, or names a column of X."""
         topology = fitted_map(estimator).grid.topology
-        display = cls(
-            *class_counts(estimator, X, y), name=name_of(y, "class"), topology=topology
-        )
+        counts, classes, name = class_counts(estimator, X, y)
+        display = cls(counts, classes, name=name, topology=topology)
         return display.with_clusters(clusters_to_draw(estimator, clusters)).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
@@ -227,15 +226,19 @@ class PlacementDisplay(MapDisplay):
 
 
 def class_counts(
-    estimator: BaseEstimator, X: ArrayLike, y: ArrayLike
-) -> tuple[Array, Array]:
-    """Return each unit's count of each class in the grid's shape, and the classes."""
-    fitted = fitted_map(estimator)
-    units = units_of(estimator, X)
-    classes, codes = encode_labels(y, len(units))
-    counts = np.zeros((fitted.grid.n_units, len(classes)), np.intp)
-    np.add.at(counts, (units, codes), 1)
-    return counts.reshape(*fitted.grid.shape, -1), classes
+    estimator: BaseEstimator, X: ArrayLike, y: Any
+) -> tuple[Array, Array, str]:
+    """Return each unit's count of each class in the grid's shape, the classes, a title."""
+    grid, units = fitted_map(estimator).grid, units_of(estimator, X)
+    name, column_type, values = read_property(estimator, X, y, len(units))
+    known = ~np.isnan(values)
+    found, codes = encode_labels(values[known], int(known.sum()))
+    classes = column_type.restore(found)
+    if column_type.kind == "number" and not np.any(found % 1):
+        classes = found.astype(np.int64)
+    counts = np.zeros((grid.n_units, len(classes)), np.intp)
+    np.add.at(counts, (units[known], codes), 1)
+    return counts.reshape(*grid.shape, -1), classes, name or "class"
 
 
 def _spread_within_cells(units: Array) -> Array:

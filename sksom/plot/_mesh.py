@@ -88,4 +88,4 @@ class MeshDisplay(Display):
         ax.scatter(x, y, s=14 * thickness, c="C0", linewidths=0, label="prototypes")
         ax.set_xlabel(self.names[0], **PLAIN_TEXT)
         ax.set_ylabel(self.names[1], **PLAIN_TEXT)
-        ax.legend(loc="upper right")
+        ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)

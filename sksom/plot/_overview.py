@@ -85,7 +85,8 @@ def _outcome(estimator: BaseEstimator, X: Any, y: Any) -> MapDisplay:
     distinct = np.unique(column.values[~np.isnan(column.values)])
     few = len(distinct) <= _MOST_PIE_CLASSES
     classes = column.column_type.has_levels or not np.any(distinct % 1)
-    if not (few and classes) or np.ndim(y) == 0:
-        return PropertyDisplay.of_plane(plane_of_rows(column, units, grid.n_units), grid)
-    counts, names = class_counts(estimator, X, y)
-    return ClassDisplay(counts, names, name=column.name or "class", topology=grid.topology)
+    if not (few and classes) or np.ndim(y) == 0 or isinstance(y, tuple):
+        plane = plane_of_rows(column._replace(name=column.name or "y"), units, grid.n_units)
+        return PropertyDisplay.of_plane(plane, grid)
+    counts, names, title = class_counts(estimator, X, y)
+    return ClassDisplay(counts, names, name=title, topology=grid.topology)

@@ -74,6 +74,7 @@ class ProfileDisplay(Display):
             traits = _most_telling(traits, len(clusters), input_labels(estimator))
         else:
             names = list(dict.fromkeys(trait.column.name for trait in traits))
+            features = [features] if isinstance(features, str | int) else features
             wanted = [names[position_of(feature, names)] for feature in features]
             traits = [t for name in wanted for t in traits if t.column.name == name]
         effects = np.array([[*trait.effects, 0] for trait in traits]).T

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
 from sksom._core.types import Array
-from sksom._meta.unwrap import fitted_map
+from sksom._meta.unwrap import fitted_map, trained_columns
 from sksom.plot._canvas import Display
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class ActivityDisplay(Display):
         ax: Axes | None = None,
     ) -> Self:
         """Draw the activities of ``unit``, by default the middle one, on a log scale."""
-        fitted = fitted_map(estimator)
+        fitted, X = fitted_map(estimator), trained_columns(estimator, X)
         rows, cols = fitted.grid.shape
         unit = rows // 2 * cols + cols // 2 if unit is None else unit
         check_scalar(unit, "unit", Integral, min_val=0, max_val=rows * cols - 1)
