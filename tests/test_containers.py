@@ -196,6 +196,11 @@ def test_impute_keeps_types_and_observed_values(rng, library):
     assert X.isna().any().tolist() == [False, True, True, True]
 
 
+def test_an_empty_column_that_polars_read_as_text_gets_numbers():
+    som = ReSTMap((2, 2)).fit(pl.DataFrame(TABLE, NAMES))
+    assert som.impute(pl.read_csv(b"a,b,c\n1.5,,2.5\n"))["b"].dtype == pl.Float64
+
+
 def test_impute_takes_the_nearest_category_and_keeps_integer_arrays():
     X = pd.DataFrame(
         {"x": [0, 0, 9, 9.0] * 5, "level": pd.Categorical([10, 10, 70, 70] * 5)}

@@ -179,6 +179,15 @@ def test_later_rows_may_have_other_types_but_not_other_kinds():
         encoder.transform(later.assign(n=["1", "many"]))
 
 
+def test_a_level_is_known_after_a_reader_made_a_number_of_it():
+    X = pd.DataFrame({"code": ["01", "02", "A1"] * 2, "flag": [True, False] * 3})
+    encoder = TableEncoder().fit(X)
+    assert_allclose(
+        encoder.transform(pd.DataFrame({"code": [1], "flag": [1]})),
+        encoder.transform(X[:1]),
+    )
+
+
 def test_na_is_a_level_unless_the_file_writes_it_among_numbers():
     text = "region,size\nNA,1\nEU,{}\nAS,3\nEU,4\n"
     assert (
@@ -196,7 +205,7 @@ def test_ids_and_free_text_are_left_out_and_named(rng):
         {
             "row": rng.permutation(100),
             "customerId": rng.integers(10**6, size=100),
-            "parcel": rng.integers(5 * 10**8, 10**9, 100),
+            "parcel": rng.integers(6 * 10**8, 11 * 10**8, 100),
             "code": [f"C-{at}" for at in range(100)],
             "remark": [f"called {at % 70} times" for at in range(100)],
             "empty": None,

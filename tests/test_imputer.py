@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -88,6 +89,23 @@ def test_the_map_decides_where_a_line_fails_and_a_code_leaks_nowhere(rng):
     X[:100, 2] = -9999
     filled = SOMImputer(random_state=0).fit(X).transform([[2.5, np.nan, 0], [0, 0, np.nan]])
     assert_allclose(filled, [[2.5, 6.25, 0], [0, 0, 0]], atol=0.7)
+
+
+@pytest.mark.parametrize("library", [lambda X: X, pl.from_pandas, pa.Table.from_pandas])
+def test_observed_times_stay_to_the_microsecond(pets, library):
+    X = pets[["kg", "born"]].reset_index(drop=True).astype({"born": "datetime64[us]"})
+    X["born"] += pd.Timedelta(microseconds=7)
+    X.loc[[0, 1], "born"] = [pd.NaT, pd.Timestamp("9999-12-31")]
+    filled = raw_imputer().set_output(transform="pandas").fit_transform(library(X))
+    pd.testing.assert_frame_equal(filled[1:], X[1:])
+    assert filled["born"].notna().all()
+
+
+def test_a_single_row_keeps_its_types(pets):
+    X = pets[["kg", "pet", "seen"]].astype({"pet": "category", "seen": "string"})
+    filled = raw_imputer().fit(X).transform(X[:1].mask(np.array([[False, True, True]])))
+    assert filled.dtypes.equals(X.dtypes)
+    assert filled["pet"].tolist() == X["pet"][:1].tolist()
 
 
 def test_preprocessing_without_a_way_back_is_refused(rng):

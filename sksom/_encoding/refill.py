@@ -31,7 +31,7 @@ def refilled(X: Any, code: TableCode, features: Array) -> Any:
         if column_type.kind == "number":
             retyped = as_text
         else:
-            retyped = missing.all() and not _can_hold(column, column_type)
+            retyped = bool(missing.all()) and not _can_hold(column, column_type)
         temporal = len(rows) and not as_text and column_type.kind in ("date", "duration")
         if retyped or (temporal and column is None):
             numbers = column_type.read(cells).copy()

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse
@@ -31,6 +32,7 @@ from sksom._meta.unwrap import (
     unwrap,
 )
 from sksom._restmap.fitted_map import FittedMap
+from sksom._sklearn_compat import output_config
 
 # The default map has this many times sqrt(n_samples) units.
 _UNITS = 2
@@ -114,6 +116,13 @@ class SOMImputer(OneToOneFeatureMixin, TransformerMixin, MapWrapper):
         the columns that it left out stay as they are.
         """
         self._check_columns(X)
+        filled, wanted = self._imputed(X), output_config("transform", self)["dense"]
+        # scikit-learn would convert another library's frame by way of an array of objects.
+        if is_frame(filled) and wanted != "default":
+            return getattr(nw.from_native(filled, eager_only=True), f"to_{wanted}")()
+        return filled
+
+    def _imputed(self, X: Any) -> Any:
         fitted = fitted_map(self.estimator_)
         table = fitted.read(X)
         values = self._filled(fitted, table)
