@@ -14,14 +14,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.metrics.cluster import contingency_matrix
-from sklearn.utils import check_consistent_length, check_scalar, column_or_1d, gen_batches
+from sklearn.utils import (
+    check_consistent_length,
+    check_random_state,
+    check_scalar,
+    column_or_1d,
+    gen_batches,
+)
 
 from sksom._core.table import Table
 from sksom._core.types import Array
-from sksom._meta.unwrap import fitted_map
+from sksom._input.containers import indexable_rows, pick_rows
+from sksom._meta.unwrap import fitted_map, outermost, seeded_clone, trained_columns
 from sksom._restmap.fitted_map import FittedMap
 
 __all__ = [
+    "cluster_stability",
     "hit_counts",
     "neighborhood_preservation",
     "neighborhood_preservation_scorer",
@@ -128,6 +136,56 @@ def purity_score(y_true: ArrayLike, y_pred: ArrayLike) -> float:
     check_consistent_length(classes, groups)
     table = contingency_matrix(classes, groups, sparse=True)
     return float(table.max(axis=0).sum() / len(classes))
+
+
+def cluster_stability(
+    estimator: BaseEstimator,
+    X: ArrayLike,
+    *,
+    n_resamples: int = 10,
+    random_state: int | np.random.RandomState | None = 0,
+) -> Array:
+    """Return how well each cluster comes back when the clusterer is fitted on other rows.
+
+    Each resample fits a clone on a random half of X, and matches each cluster with the most
+    similar new one by the Jaccard index over all rows (after Hennig). Above about 0.85 a
+    cluster is real, and below about 0.75 it is one of many ways to cut the data.
+
+    Parameters
+    ----------
+    estimator : fitted clusterer, or Pipeline that ends in one
+    X : array-like of shape (n_samples, n_features)
+    n_resamples : int, default=10
+    random_state : int, RandomState or None, default=0
+
+    Returns
+    -------
+    stability : ndarray of shape (n_clusters,)
+        From 0 to 1, and NaN for a cluster without a row of X.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sksom import SOMClusterer, metrics
+    >>> X = load_iris().data
+    >>> metrics.cluster_stability(SOMClusterer(n_clusters=2).fit(X), X).round(1)
+    array([1., 1.])
+    """
+    check_scalar(n_resamples, "n_resamples", Integral, min_val=1)
+    model: Any = getattr(estimator, "best_estimator_", estimator)
+    rows, rng = indexable_rows(trained_columns(model, X)), check_random_state(random_state)
+    if (n_clusters := getattr(outermost(model), "n_clusters_", None)) is None:
+        raise ValueError("cluster_stability needs a SOMClusterer or a SOCOMClusterer.")
+    labels, matches = model.predict(rows), np.zeros(n_clusters)
+    for _ in range(n_resamples):
+        half = pick_rows(rows, rng.permutation(len(labels)) < (len(labels) + 1) // 2)
+        others = seeded_clone(model, rng.randint(2**31 - 1)).fit(half).predict(rows)
+        # The first row and column hold the noise label, -1.
+        shared = np.zeros((n_clusters + 1, max(others.max(), 0) + 2))
+        np.add.at(shared, (labels + 1, others + 1), 1)
+        unions = shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared
+        matches += np.max(shared[1:, 1:] / unions[1:, 1:].clip(1), axis=1)
+    return np.where(np.isin(np.arange(n_clusters), labels), matches / n_resamples, np.nan)
 
 
 def trustworthiness(

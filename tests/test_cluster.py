@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy.cluster.hierarchy import fcluster, is_monotonic, is_valid_linkage
+from sklearn.base import clone
 from sklearn.cluster import DBSCAN, AgglomerativeClustering, KMeans
-from sklearn.datasets import make_blobs, make_moons
+from sklearn.datasets import load_digits, make_blobs, make_moons
 from sklearn.decomposition import PCA
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
@@ -10,6 +12,7 @@ from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 
 from sksom import ReSTMap, SOMClusterer
+from sksom.metrics import cluster_stability, purity_score
 
 
 def labeled(*clusters):
@@ -126,6 +129,70 @@ def test_noise_keeps_its_label(rng):
     clusterer = SOMClusterer(clusterer=DBSCAN(2, min_samples=20)).fit(X)
     assert clusterer.labels_[[0, -1]].tolist() == [0, -1]
     assert clusterer.n_clusters_ == 1
+
+
+@pytest.mark.parametrize("kind", ["normal", "random"])
+@pytest.mark.parametrize("shape", [(200, 2), (200, 50), (2000, 3), (2000, 8), (20_000, 2)])
+def test_noise_is_one_cluster(rng, kind, shape):
+    clusterer = SOMClusterer(random_state=0).fit(getattr(rng, kind)(size=shape))
+    assert clusterer.n_clusters_ == 1
+    assert max(clusterer.cluster_scores_, key=clusterer.cluster_scores_.get) == 1
+
+
+@pytest.mark.parametrize("som", [None, ReSTMap()])
+def test_auto_finds_the_digits(som):
+    X, y = load_digits(return_X_y=True)
+    assert adjusted_rand_score(y, SOMClusterer(som, random_state=0).fit_predict(X)) > 0.7
+
+
+def test_thin_spirals(rng):
+    turn = np.sqrt(rng.uniform(4, 100, 1200))
+    angle = turn + np.pi * (np.arange(1200) % 2)
+    X = turn[:, None] * np.c_[np.cos(angle), np.sin(angle)] + rng.normal(0, 0.1, (1200, 2))
+    labels = SOMClusterer(n_clusters=2, random_state=0).fit_predict(X)
+    assert adjusted_rand_score(np.arange(1200) % 2, labels) > 0.99
+
+
+def test_small_groups_are_set_apart_before_a_large_one_is_split():
+    centers = 8 * np.eye(5, 7)
+    X, y = make_blobs([6000, 3000, 150, 80, 40], centers=centers, random_state=0)
+    first, second = (
+        SOMClusterer(n_clusters=5, random_state=s).fit_predict(X) for s in (0, 1)
+    )
+    assert min(adjusted_rand_score(y, first), adjusted_rand_score(first, second)) > 0.99
+
+
+def test_cuts_are_nested_and_agree_with_a_refit_and_with_scipy():
+    X = make_blobs(500, 4, centers=4, random_state=0)[0]
+    clusterer = SOMClusterer(ReSTMap((14, 14))).fit(X)
+    assert is_valid_linkage(clusterer.linkage_)
+    assert is_monotonic(clusterer.linkage_)
+    assert np.sum(clusterer.linkage_[:, 2] > 1) + 1 == clusterer.n_clusters_ == 4
+    for count in [1, 2, 4, 9, 40]:
+        labels = clusterer.cut(count)
+        by_scipy = fcluster(clusterer.linkage_, count, "maxclust")[
+            clusterer.estimator_.labels_
+        ]
+        assert adjusted_rand_score(labels, by_scipy) == 1
+        assert purity_score(labels, clusterer.cut(count + 1)) == 1
+    assert_array_equal(clone(clusterer).set_params(n_clusters=40).fit_predict(X), labels)
+    with pytest.raises(ValueError, match="fewer clusters"):
+        clusterer.cut(196)
+
+
+def test_another_clusterer_keeps_its_own_number_and_has_no_tree(rng):
+    clusterer = SOMClusterer(clusterer=KMeans()).fit(rng.normal(size=(200, 2)))
+    assert clusterer.n_clusters_ == 8
+    with pytest.raises(AttributeError, match="no tree"):
+        clusterer.cut(2)
+
+
+def test_stability_tells_real_clusters_from_parts_of_one():
+    X = make_blobs([900, 100], centers=[[0] * 5, [9] * 5], random_state=0)[0]
+    clusterer = SOMClusterer(n_clusters=4, random_state=0).fit(X)
+    stability, real = cluster_stability(clusterer, X), clusterer.predict([[9] * 5])[0]
+    assert stability[real] > 0.95
+    assert np.delete(stability, real).max() < 0.8
 
 
 def test_impossible_requests_are_refused(rng):

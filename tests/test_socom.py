@@ -286,6 +286,7 @@ def test_groups_in_a_table():
     som = SOCOMClusterer((6, 6), n_clusters=3, random_state=0).fit(X)
     assert adjusted_rand_score(y, som.labels_) == 1
     assert_array_equal(np.bincount(som.predict(X)), [200, 100, 50])
+    assert_array_equal(som.cut(3), som.labels_)
     assert som.set_params(n_clusters=None).fit_predict(X).max() > 3
 
 

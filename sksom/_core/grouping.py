@@ -1,13 +1,11 @@
-"""Groups of units, and labels for units, from how the data connects them."""
+"""Separate pieces of a map, and labels for units, from how the data connects them."""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import eigh
 from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import eigsh, splu
-from sklearn.cluster import KMeans
+from scipy.sparse.linalg import splu
 from sklearn.preprocessing import normalize
 
 from sksom._core.types import Array
@@ -15,15 +13,9 @@ from sksom._core.types import Array
 # A row links its nearest unit to its second nearest and, more weakly, to the next ones,
 # which keeps a cluster whole where units have only a row or two.
 LINK_WEIGHTS = (1.0, 0.5, 0.25)
-# Units side by side on the grid are linked by a fraction of a row. For groups, that
-# settles which separate pieces belong together when there are more pieces than groups.
-# Votes should cross only into a piece that has none.
-_GRID_LINK_FOR_GROUPS = 0.01
-_GRID_LINK_FOR_VOTES = 1e-6
-_MOST_AUTOMATIC_GROUPS = 50
-# Eigenvalues below this all mean the same: a piece with next to no links to the rest.
-_NEGLIGIBLE_EIGENVALUE = 0.001
-_DENSE_UNITS = 1000
+# Units side by side on the grid are linked by so little that votes cross only into a piece
+# that has none.
+_GRID_LINK = 1e-6
 # A link is too long beyond this many radii of either end. A unit with fewer rows than
 # a group is a stray, and always keeps its first link.
 REACH = 8
@@ -41,11 +33,11 @@ class UnitGraph(NamedTuple):
     links: sparse.csr_array  # by the rows
     sides: Array  # the pairs of units that share a side
 
-    def connected(self, grid_link: float) -> sparse.csr_array:
+    def connected(self) -> sparse.csr_array:
         """Return the links, with the grid's added so that no piece is cut off."""
         first, second = self.nodes[self.sides]
         on_grid = _both_ways(first, second, first != second, len(self.units))
-        return self.links + grid_link * on_grid.sign()
+        return self.links + _GRID_LINK * on_grid.sign()
 
 
 def link_nodes(
@@ -69,23 +61,6 @@ def link_nodes(
         others = np.where(remote, nearest, ranked[:, rank])
         total += _both_ways(nearest, others, np.full(len(nearest), weight), n_nodes)
     return total
-
-
-def group_nodes(graph: UnitGraph, n_groups: int | None, seed: int) -> Array:
-    """Cut the graph where it is weakest (a normalised cut). None finds the number."""
-    n_nodes = len(graph.units)
-    if n_groups == 1 or n_nodes == 1:
-        return np.zeros(n_nodes, np.intp)
-    if n_nodes == n_groups:
-        return np.arange(n_nodes)
-    links = graph.connected(_GRID_LINK_FOR_GROUPS)
-    values, vectors = _spectrum(links, n_groups or _MOST_AUTOMATIC_GROUPS + 1)
-    if n_groups is None:
-        # k weakly linked pieces show as k small eigenvalues, and then a jump.
-        values = np.append(values, 1)[: _MOST_AUTOMATIC_GROUPS + 1]
-        n_groups = 2 + int(np.diff(np.log(values[1:] + _NEGLIGIBLE_EIGENVALUE)).argmax())
-    kmeans = KMeans(n_groups, n_init=10, random_state=seed)
-    return kmeans.fit_predict(normalize(vectors[:, :n_groups]))
 
 
 def separate_pieces(graph: UnitGraph) -> Array:
@@ -126,7 +101,7 @@ def spread_votes(graph: UnitGraph, votes: Array, neighbor_votes: float) -> Array
     own = votes.sum(axis=1)
     if len(votes) == 1:
         return votes / own
-    neighbors = neighbor_votes * normalize(graph.connected(_GRID_LINK_FOR_VOTES), norm="l1")
+    neighbors = neighbor_votes * normalize(graph.connected(), norm="l1")
     system = sparse.diags_array(own + neighbor_votes) - neighbors
     return normalize(np.maximum(splu(system.tocsc()).solve(votes), 0), norm="l1")
 
@@ -134,17 +109,3 @@ def spread_votes(graph: UnitGraph, votes: Array, neighbor_votes: float) -> Array
 def _both_ways(first: Array, second: Array, weights: Array, size: int) -> sparse.csr_array:
     one_way = sparse.csr_array((weights, (first, second)), (size, size), dtype=np.float64)
     return one_way + one_way.T
-
-
-def _spectrum(links: sparse.csr_array, count: int) -> tuple[Array, Array]:
-    """Return the least eigenvalues of the normalised Laplacian, with their vectors."""
-    n_nodes = links.shape[0]
-    # SciPy's laplacian() would drop the links from a node to itself.
-    scaling = sparse.diags_array(links.sum(axis=1) ** -0.5)
-    laplacian = sparse.eye_array(n_nodes) - scaling @ links @ scaling
-    if n_nodes <= max(_DENSE_UNITS, 2 * count):
-        return eigh(laplacian.toarray(), subset_by_index=[0, min(count, n_nodes) - 1])
-    start = np.random.default_rng(0).normal(size=n_nodes)
-    values, vectors = eigsh(laplacian.tocsc(), count, sigma=-1e-6, v0=start)
-    order = values.argsort()
-    return values[order], vectors[:, order]

@@ -47,12 +47,14 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
         tags.input_tags.sparse = inner.input_tags.sparse
         return tags
 
-    def _new_map(self, n_units: float, seed: int) -> BaseEstimator:
+    def _new_map(
+        self, n_units: float, seed: int, radius_end: float = _RADIUS_END
+    ) -> BaseEstimator:
         """Return `estimator` unfitted, or else a square map of about so many units."""
         if self.estimator is None:
             side = min(max(round(n_units**0.5), 2), _LONGEST_SIDE)
             shape = (side, side) if is_auto(self.grid_shape) else self.grid_shape
-            return ReSTMap(shape, radius_end=_RADIUS_END, random_state=seed)
+            return ReSTMap(shape, radius_end=radius_end, random_state=seed)
         if not is_auto(self.grid_shape):
             raise ValueError(
                 "grid_shape sizes the default map, but estimator is given too. Set the "

@@ -1,8 +1,7 @@
 """The SOMClusterer estimator."""
 
-from functools import partial
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,37 +10,45 @@ from sklearn.utils.validation import has_fit_parameter
 
 from sksom._base import PublicModule, is_auto
 from sksom._callbacks import watching
-from sksom._core.grouping import UnitGraph, group_nodes
+from sksom._core.grouping import numbered_by_size
 from sksom._core.types import Array
 from sksom._input.containers import indexable_rows
 from sksom._meta.base import CONSTRAINTS, MapWrapper
 from sksom._meta.unwrap import fitted_map, seeded_clone
+from sksom._restmap.estimator import ReSTMap
+from sksom._restmap.fitted_map import FittedMap
 from sksom._restmap.params import AUTO
-from sksom._restmap.unit_graph import cluster_units
+from sksom._restmap.unit_clusters import TreeMixin, UnitTree, check_n_clusters, unit_tree
+from sksom._restmap.unit_graph import nearest_nodes
 from sksom._sklearn_compat import HasMethods, Interval
 
+_MOST_UNITS = 900
 
-class SOMClusterer(ClusterMixin, MapWrapper):
+
+class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
     """Clusters rows by grouping the units of a map.
 
-    By default, units belong together when they are often the nearest and second nearest
-    to the same row. Clusters can therefore have any shape, such as rings and chains.
+    Units are joined into one tree by the rows that lie between them, so clusters can have
+    any shape and size. Splits across an emptier valley or a wider gap than chance would
+    leave come first. `cut` gives any other number of clusters without a refit.
 
     Parameters
     ----------
     estimator : map, Pipeline that ends in one, or None, default=None
         Is cloned and fitted, unless it is in a `FrozenEstimator`. None is a `ReSTMap` with
-        about 4 * sqrt(n_samples) units.
+        a unit for 3 rows, up to 30x30, and ``radius_end=0.3``. With more than 3 features
+        it has at most 6 * sqrt(n_samples) units, and ``radius_end=0.45``.
     n_clusters : int or "auto", default="auto"
-        "auto" takes the number from 2 to 50 that separates the units most clearly.
+        "auto" makes all such splits. Data without any is one cluster.
     clusterer : scikit-learn clusterer or None, default=None
-        Groups the prototypes of the units that have rows, weighted by their hits if it
-        takes weights. A number as `n_clusters` replaces its own. Its noise label, -1,
-        is kept.
+        Groups the prototypes of the units that have rows instead, weighted by their hits if
+        it takes weights. There is then no tree. A number as `n_clusters` replaces its own.
+        With "auto" it keeps its own settings, so ``KMeans()`` makes its default of 8
+        clusters. Its noise label, -1, is kept.
     grid_shape : (int, int) or "auto", default="auto"
         The size of the default map, if `estimator` is None.
     random_state : int, RandomState or None, default=None
-        Seeds the grouping, and the map and `clusterer` unless they have seeds.
+        Seeds the map and `clusterer`, unless they have seeds.
 
     Attributes
     ----------
@@ -51,6 +58,11 @@ class SOMClusterer(ClusterMixin, MapWrapper):
     unit_labels_ : ndarray of shape (n_units,)
         A unit without rows joins the cluster of the nearest unit that has some.
     n_clusters_ : int
+    linkage_ : ndarray of shape (n_units - 1, 4)
+        The tree of the units in SciPy's form. Splits higher than 1 are the real ones.
+    cluster_scores_ : dict
+        For each number of clusters, the summed evidence of its splits. "auto" takes the
+        highest, and a near second is a fair choice too.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had column names.
@@ -71,6 +83,7 @@ class SOMClusterer(ClusterMixin, MapWrapper):
         "n_clusters": [AUTO, Interval(Integral, 1, None, closed="left")],
         "clusterer": [None, HasMethods(["fit_predict"])],
     }
+    _records: ClassVar = {"_tree": UnitTree}
 
     def __init__(
         self,
@@ -92,14 +105,25 @@ class SOMClusterer(ClusterMixin, MapWrapper):
         self._validate_params()
         table, seed = indexable_rows(X), self._draw_seed()
         wanted = None if is_auto(self.n_clusters) else int(self.n_clusters)
-        n_units = max(4 * table.shape[0] ** 0.5, 6 * (wanted or 0))
         with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
-            self._fit_map(self._new_map(n_units, seed), table, watch)
-            fitted = fitted_map(self.estimator_)
+            n_units, radius = _default_map(table.shape, wanted)
+            som = self._fit_map(self._new_map(n_units, seed, radius), table, watch)
+            fitted = fitted_map(som)
             Xt = fitted.read(table)
-            units = fitted.predict(Xt)
-            group = partial(self._group, fitted.prototypes, wanted, seed)
-            self.unit_labels_ = cluster_units(fitted, Xt, units, wanted, group)
+            units = (
+                som.labels_
+                if type(som) is ReSTMap and Xt.empty is None
+                else fitted.predict(Xt)
+            )
+            if self.clusterer is None:
+                self._tree = unit_tree(fitted, Xt, units)
+                self.unit_labels_ = self._tree.cut(wanted)
+            else:
+                hits = np.bincount(units[Xt.has_values], minlength=fitted.grid.n_units)
+                self._tree, self.unit_labels_ = (
+                    None,
+                    self._by_clusterer(fitted, hits, wanted, seed),
+                )
             self.n_clusters_ = int(self.unit_labels_.max()) + 1
             self.labels_ = self.unit_labels_[units]
         return self
@@ -109,12 +133,12 @@ class SOMClusterer(ClusterMixin, MapWrapper):
         units = self._units(X)
         return self.unit_labels_[units]
 
-    def _group(
-        self, prototypes: Array, wanted: int | None, seed: int, graph: UnitGraph
+    def _by_clusterer(
+        self, fitted: FittedMap, hits: Array, wanted: int | None, seed: int
     ) -> Array:
-        if self.clusterer is None:
-            return group_nodes(graph, wanted, seed)
-        clusterer = seeded_clone(self.clusterer, seed)
+        check_n_clusters(wanted or 1, hits)
+        units, template = np.flatnonzero(hits), cast(BaseEstimator, self.clusterer)
+        clusterer = seeded_clone(template, seed)
         if wanted:
             kinds = ("n_clusters", "n_components")
             names = [name for name in clusterer.get_params() if name.endswith(kinds)]
@@ -127,5 +151,14 @@ class SOMClusterer(ClusterMixin, MapWrapper):
             name = max(reversed(names), key=lambda name: name.endswith("n_clusters"))
             clusterer.set_params(**{name: wanted})
         weighted = has_fit_parameter(clusterer, "sample_weight")
-        options = {"sample_weight": graph.hits} if weighted else {}
-        return np.asarray(clusterer.fit_predict(prototypes[graph.units], **options))
+        options = {"sample_weight": hits[units]} if weighted else {}
+        groups = np.asarray(clusterer.fit_predict(fitted.prototypes[units], **options))
+        return numbered_by_size(groups, hits[units])[nearest_nodes(fitted, units)]
+
+
+def _default_map(shape: tuple[int, ...], n_clusters: int | None) -> tuple[float, float]:
+    """Return the number of units and the final radius."""
+    # Thin shapes, which only few dimensions can show, need a fine and supple map.
+    flat = len(shape) == 2 and shape[1] <= 3
+    n_units = min(shape[0] / 3, np.inf if flat else 6 * shape[0] ** 0.5, _MOST_UNITS)
+    return max(n_units, 6 * (n_clusters or 0), 9), 0.3 if flat else 0.45

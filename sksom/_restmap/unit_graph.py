@@ -1,6 +1,4 @@
-"""How the rows connect the units of a fitted map, and clusters of those units."""
-
-from collections.abc import Callable
+"""How the rows connect the units of a fitted map."""
 
 import numpy as np
 
@@ -9,7 +7,6 @@ from sksom._core.grouping import (
     REACH,
     UnitGraph,
     link_nodes,
-    numbered_by_size,
 )
 from sksom._core.table import Table
 from sksom._core.types import Array
@@ -26,24 +23,13 @@ def unit_graph(
     ranked, distances = fitted.find_bmus(fitted.imputed(table), count, among=units)
     lengths = fitted.metric.as_length(distances[table.has_values])
     links = link_nodes(ranked[table.has_values], lengths, len(units), reach)
-    prototypes = Table(fitted.prototypes, fitted.prototypes.dtype)
-    nodes = fitted.find_bmus(prototypes, among=units).units[:, 0]
-    nodes[units] = np.arange(len(units))
+    nodes = nearest_nodes(fitted, units)
     return UnitGraph(units, nodes, hits, links, np.array(fitted.grid.sides()))
 
 
-def cluster_units(
-    fitted: FittedMap,
-    table: Table,
-    labels: Array,
-    wanted: int | None,
-    group: Callable[[UnitGraph], Array],
-) -> Array:
-    """Return each unit's cluster, given a rule that groups the units that have rows."""
-    graph = unit_graph(fitted, table, labels)
-    if wanted and wanted > len(graph.units):
-        raise ValueError(
-            f"n_clusters={wanted}, but the n_samples={len(labels)} rows fall on only "
-            f"{len(graph.units)} units. Use a larger map or fewer clusters."
-        )
-    return numbered_by_size(group(graph), graph.hits)[graph.nodes]
+def nearest_nodes(fitted: FittedMap, units: Array) -> Array:
+    """Return for every unit its own position among ``units``, or that of the nearest."""
+    prototypes = Table(fitted.prototypes, fitted.prototypes.dtype)
+    nodes = fitted.find_bmus(prototypes, among=units).units[:, 0]
+    nodes[units] = np.arange(len(units))
+    return nodes

@@ -17,7 +17,6 @@ from sksom._backends.devices import require
 from sksom._base import PublicModule, is_auto
 from sksom._callbacks import Watch, watching
 from sksom._core.grid import Grid
-from sksom._core.grouping import group_nodes
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._input.checks import check_grid_shape
@@ -26,7 +25,7 @@ from sksom._input.tabular import check_samples
 from sksom._migrations import upgrade_socom
 from sksom._restmap.estimator import ReSTMap
 from sksom._restmap.fitted_map import DeepMapEstimator, EncoderInput, FittedMap
-from sksom._restmap.unit_graph import cluster_units
+from sksom._restmap.unit_clusters import TreeMixin, UnitTree, unit_tree
 from sksom._sklearn_compat import check_feature_names_in
 from sksom._socom.params import CONSTRAINTS, DeepConfig, Design, make_config
 
@@ -37,7 +36,7 @@ _COLLAPSED, _SHRUNK, _FEW_UNITS = 0.05, 0.5, 0.3
 _RESOLUTION = 0.1
 
 
-class SOCOMClusterer(ClusterMixin, TransformerMixin, DeepMapEstimator):
+class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator):
     """A deep map: an encoder and a self-organizing map, trained together without labels.
 
     It takes images of shape (n, height, width), or with a channel axis first or last, in
@@ -122,6 +121,8 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, DeepMapEstimator):
     unit_labels_ : ndarray of shape (n_units,)
         Each unit's cluster, numbered from the largest down. Only with `n_clusters`.
     n_clusters_ : int
+    linkage_, cluster_scores_
+        As in `SOMClusterer`, and like `cut` only with `n_clusters`.
     kind_ : {"figures", "photos", "table"}
         What the input was taken for.
     history_ : dict of ndarray
@@ -148,7 +149,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, DeepMapEstimator):
 
     __module__ = PublicModule(__name__)
     _parameter_constraints = CONSTRAINTS
-    _records: ClassVar = {"_form": Form, "_design": Design}
+    _records: ClassVar = {"_form": Form, "_design": Design, "_tree": UnitTree}
     _upgrade = staticmethod(upgrade_socom)
 
     def __init__(
@@ -324,7 +325,7 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, DeepMapEstimator):
         self.prototypes_ = self.map_.prototypes_
         self.unit_coordinates_ = self.map_.unit_coordinates_
         self._warn_of_collapse(features)
-        self._group_units(Table(features, samples.dtype), seed)
+        self._group_units(Table(features, samples.dtype))
 
     def _samples(self, X: ArrayLike) -> Samples:
         return later_samples(check_samples(self, X, reset=False), self._form)
@@ -355,19 +356,14 @@ class SOCOMClusterer(ClusterMixin, TransformerMixin, DeepMapEstimator):
             random_state=seed,
         )
 
-    def _group_units(self, features: Table, seed: int) -> None:
+    def _group_units(self, features: Table) -> None:
         units = self.map_.labels_
         self.__dict__.pop("unit_labels_", None)
-        self.n_clusters_ = len(self.prototypes_)
+        self._tree, self.n_clusters_ = None, len(self.prototypes_)
         if self.n_clusters is not None:
             wanted = None if is_auto(self.n_clusters) else int(self.n_clusters)
-            self.unit_labels_ = cluster_units(
-                self.__sksom_map__(),
-                features,
-                units,
-                wanted,
-                lambda g: group_nodes(g, wanted, seed),
-            )
+            self._tree = unit_tree(self.__sksom_map__(), features, units)
+            self.unit_labels_ = self._tree.cut(wanted)
             self.n_clusters_ = int(self.unit_labels_.max()) + 1
         self.labels_ = self._clusters_of(units)
 

@@ -29,7 +29,9 @@ def find_modes(fitted: FittedMap, table: Table) -> Array | None:
     enough = sizes >= max(least_mode_rows(n_rows), LEAST_MODE_ROWS)
     if np.any(small := enough & (sizes < _LEAST_SHARE * n_rows)):
         remote = is_remote(squared_from_center(fitted, table, None))
-        enough[small] = (np.bincount(pieces[graph.nodes[labels]], remote) > sizes / 2)[small]
+        enough[small] = (np.bincount(pieces[graph.nodes[labels]], remote) > sizes / 2)[
+            small
+        ]
     populated = np.flatnonzero(enough)[np.argsort(-sizes[enough], kind="stable")]
     if len(populated) < 2:
         return None
