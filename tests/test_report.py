@@ -154,6 +154,28 @@ def test_the_profile_has_medians_and_the_outcome(model, table):
     assert display.effects[0, 1] < 0 < display.effects[2, 1]
 
 
+def test_the_dendrogram_has_every_row_in_its_clusters_colour(model, table):
+    display = plot.DendrogramDisplay.from_estimator(model, n_leaves=8)
+    sizes = [int(label.get_text()) for label in display.ax_.get_xticklabels()]
+    by_color = (
+        pd.Series(sizes)
+        .groupby([str(bar.get_facecolor()) for bar in display.leaves_])
+        .sum()
+    )
+    colors = [str(h.get_facecolor()) for h in display.ax_.get_legend().legend_handles]
+    assert by_color[colors].tolist() == table["plan"].value_counts().tolist()
+    assert len(display.lines_.get_segments()) == 7
+
+
+def test_classes_are_read_as_the_encoder_would(model, table):
+    pets = np.r_[["Dog ", "?"], table["pet"][2:]]
+    assert list(plot.ClassDisplay.from_estimator(model, table, pets).classes) == [
+        "cat",
+        "dog",
+    ]
+    assert plot.ClassDisplay.from_estimator(model, table, "churn").name == "churn"
+
+
 def test_stars_and_lines(model, rng):
     stars = plot.CodesDisplay.from_estimator(model, features=["year", "plan"])
     assert stars.names == ["year", *(f"plan={plan}" for plan in PLANS)]

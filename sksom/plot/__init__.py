@@ -10,6 +10,7 @@ Matplotlib is imported when the first picture is drawn.
 """
 
 from sksom.plot._codes import CodesDisplay
+from sksom.plot._dendrogram import DendrogramDisplay
 from sksom.plot._images import ExemplarDisplay, MosaicDisplay
 from sksom.plot._labels import ClassDisplay, ClusterDisplay, PlacementDisplay
 from sksom.plot._mesh import MeshDisplay
@@ -30,6 +31,7 @@ __all__ = [
     "ClusterDisplay",
     "CodesDisplay",
     "ComponentPlanesDisplay",
+    "DendrogramDisplay",
     "ExemplarDisplay",
     "HistoryDisplay",
     "HitsDisplay",
