@@ -7,10 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn.datasets import fetch_openml
+from sklearn.preprocessing import scale
 
 FCPS_SETS = ["atom", "chainlink", "hepta", "lsun", "tetra"]
 SOURCES = {
     "fcps": "NAME.data.gz and NAME.labels0.gz from github.com/gagolews/clustering-data-v1",
+    "clustering": "problems of github.com/gagolews/clustering-data-v1, as "
+    "BATTERY_NAME.data.gz and BATTERY_NAME.labels0.gz",
     "adbench": "the classical tables (.npz) from github.com/Minqi824/ADBench",
     "skab": "the data folder of github.com/waico/SKAB",
     "tables/cytometry.npz": "the sample 68983.fcs of R's FlowSOM as X, its gates as y",
@@ -76,6 +79,14 @@ def pixels(data_dir, name):
 def fcps(data_dir, name):
     folder = located(data_dir, "fcps")
     return np.loadtxt(folder / f"{name}.data.gz"), np.loadtxt(folder / f"{name}.labels0.gz")
+
+
+def clustering(data_dir):
+    """Yield each problem without its constant columns. The label 0 is noise."""
+    for path in sorted(located(data_dir, "clustering").glob("*.data.gz")):
+        X, y = np.loadtxt(path), np.loadtxt(str(path).replace(".data.", ".labels0."), int)
+        X = X[:, np.ptp(X, axis=0) > 0]
+        yield scale(X) if path.name.startswith("uci_") else X, y
 
 
 def cytometry(data_dir):
