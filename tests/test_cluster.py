@@ -132,7 +132,9 @@ def test_noise_keeps_its_label(rng):
 
 
 @pytest.mark.parametrize("kind", ["normal", "random"])
-@pytest.mark.parametrize("shape", [(200, 2), (200, 50), (2000, 3), (2000, 8), (20_000, 2)])
+@pytest.mark.parametrize(
+    "shape", [(200, 2), (200, 50), (2000, 3), (2000, 8), (20_000, 2), (1000, 1)]
+)
 def test_noise_is_one_cluster(rng, kind, shape):
     clusterer = SOMClusterer(random_state=0).fit(getattr(rng, kind)(size=shape))
     assert clusterer.n_clusters_ == 1
@@ -143,6 +145,23 @@ def test_noise_is_one_cluster(rng, kind, shape):
 def test_auto_finds_the_digits(som):
     X, y = load_digits(return_X_y=True)
     assert adjusted_rand_score(y, SOMClusterer(som, random_state=0).fit_predict(X)) > 0.7
+
+
+@pytest.mark.parametrize("n_clusters", [2, "auto"])
+def test_a_far_heap_of_equal_rows_is_a_cluster(rng, n_clusters):
+    X, y = labeled(rng.normal(20, size=(1000, 2)), np.zeros((300, 2)))
+    assert_array_equal(SOMClusterer(None, n_clusters, random_state=0).fit_predict(X), y)
+
+
+@pytest.mark.parametrize(("n_rows", "copies"), [(12, 1), (21, 1), (210, 10)])
+def test_auto_takes_few_rows_and_repeated_ones(n_rows, copies):
+    X = make_blobs(n_rows, centers=[[0, 0], [20, 0], [0, 20]], random_state=1)[0]
+    assert SOMClusterer(random_state=0).fit(X.repeat(copies, axis=0)).n_clusters_ == 3
+
+
+def test_a_rare_point_does_not_hide_the_common_ones(rng):
+    X = rng.normal(size=(4, 4)).repeat([500, 300, 100, 3], axis=0)
+    assert SOMClusterer(random_state=0).fit(X).n_clusters_ == 3
 
 
 def test_thin_spirals(rng):

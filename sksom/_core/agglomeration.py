@@ -26,8 +26,13 @@ _SIZE_POWER = 1.1
 _LENGTH_POWERS = ([0.25, 0.35], [1.0, 3.0])  # by the graph's flatness
 # Strays join their neighbours as if they were at most this much farther, as a logarithm.
 _MOST_STRAY_EXCESS = 0.5
-
-
+_LEAST_ROWS = 5.0
+# Fewer distinct rows are discrete values, and no copies of a sample.
+_LEAST_DISTINCT_ROWS = 50
+# With more features, a higher flatness comes from thin shapes or gaps, and not from chance.
+_FLATTEST = 0.6
+# A heap is so narrow beside the way to the next unit, which is so many times the usual.
+_HEAP_RADIUS, _HEAP_REACH = 0.01, 2.0
 # A link counts by this power of how far its two ends have the same surroundings.
 _OVERLAP_POWER, _LINKS_AT_ONCE = 1.5, 4096
 
@@ -47,11 +52,12 @@ class LinkGraph(NamedTuple):
     # The logarithm of a row's distance to its fourth nearest unit over that to its second.
     # It is about 0.45 in a plane, and falls with the number of dimensions.
     flatness: float
+    copies: float  # how often the usual row is there; its copies are no further evidence
 
     @property
     def least_rows(self) -> float:
         """Fewer rows are strays, and no cluster."""
-        return min(5.0, self.hits.sum() / 10)
+        return min(_LEAST_ROWS, self.hits.sum() / 10)
 
 
 def link_graph(
@@ -60,6 +66,15 @@ def link_graph(
     """Link the nodes by some rows of each: their own nodes, and their nearest in order."""
     size, sampled = len(hits), np.bincount(nodes, minlength=len(hits))
     rows, places = (hits / sampled)[nodes], (nodes.repeat(ranked.shape[1]), ranked.ravel())
+    radii = np.bincount(nodes, lengths[:, 0] ** 2, size) / np.maximum(sampled - 1, 1)
+    # Many equal rows, far from all others, have no units near them to link to. Their long
+    # links would outweigh all that is there, so they count as one row's.
+    reach = np.bincount(nodes, lengths[:, :2].max(axis=1) ** 2, size) / sampled
+    if (spread := radii > _HEAP_RADIUS**2 * reach).any():
+        usual = np.median(reach[spread])
+        heaps = ~spread & (hits >= _LEAST_ROWS) & (reach > _HEAP_REACH**2 * usual)
+        rows = np.where(heaps[nodes], 1 / sampled[nodes], rows)
+        radii[heaps] = np.median(radii[spread])
 
     def linked(rank_weights: tuple[float, ...]) -> sparse.csr_array:
         weights = np.outer(rows, rank_weights[: ranked.shape[1]]) * (
@@ -74,8 +89,9 @@ def link_graph(
 
     squared = paired_squared_distances(means, links.row, links.col)
     least = 1e-12 * squared.max(initial=0) + 1e-300
-    radii = np.bincount(nodes, lengths[:, 0] ** 2, size) / np.maximum(sampled - 1, 1)
     ends = lengths[:, np.minimum([1, 3], lengths.shape[1] - 1)] + least**0.5
+    flatness = float(np.average(np.log(ends[:, 1] / ends[:, 0]), weights=rows))
+    copies = np.unique(nodes + 1j * lengths.sum(axis=1), return_counts=True)[1]
     return LinkGraph(
         hits,
         links.row,
@@ -85,7 +101,8 @@ def link_graph(
         np.log(squared + least) / 2,
         own_weights=(hits - 1) / 2 * (radii > least),
         own_log_lengths=np.log(4 * radii + least) / 2,
-        flatness=float(np.average(np.log(ends[:, 1] / ends[:, 0]), weights=rows)),
+        flatness=min(flatness, _FLATTEST if means.shape[1] > 1 else 1.0),
+        copies=float(np.median(copies)) if len(copies) >= _LEAST_DISTINCT_ROWS else 1.0,
     )
 
 

@@ -17,8 +17,10 @@ _PRIOR_LINKS = (3.0, 15.0)  # near ones and wide ones
 _USUAL_EXCESS, _MOST_EXCESS = 0.4, 3.0
 # The rest counts this much, and half of that in a group of so many rows.
 _PER_EXCESS, _HALF_ROWS = 0.8, 10
+# Beyond this a gap is plain, and counts in full again, however small the group.
+_PLAIN_EXCESS = 1.2
 # Chance makes deeper valleys in few dimensions, and among the many small groups.
-_PER_FLATNESS, _FLATTEST, _PER_LOG_SIZE = 2.0, 0.6, 0.2
+_PER_FLATNESS, _PER_LOG_SIZE = 2.0, 0.2
 # Distinctness is counted from what the best split of noise exceeds one time in seven.
 _NOISE = -0.36
 # As in a false discovery rate, the more splits are real, the less each must show: this much
@@ -26,6 +28,8 @@ _NOISE = -0.36
 _FIRST_SPLIT, _PER_LOG_SPLITS, _LEAST_SPLIT = 0.5, 0.27, -0.3
 # Beside a far clearer split they must show more, by this share of its lead.
 _SHARE_OF_BEST = 0.15
+# Among the other splits, those with longer links come first, by this power of the length.
+_SPARSE_FIRST = 2.0
 _MOST_POINTS = 10
 
 
@@ -41,17 +45,23 @@ def build_tree(graph: LinkGraph) -> ClusterTree:
     if (size := len(graph.hits)) == 1:
         return ClusterTree(np.zeros((0, 2), np.intp), np.zeros(0), np.zeros(1))
     pairs, closeness = agglomerate(graph)
-    evidence = _distinctness(graph, pairs)
+    splits = _measure(graph, pairs)
+    evidence = _distinctness(graph, splits)
     evidence -= _threshold(evidence)
     if (
         size <= _MOST_POINTS
         and not graph.own_weights.any()
-        and graph.hits.min() > max(graph.least_rows, 1)
+        and np.median(graph.hits) > max(graph.least_rows, 1)
     ):
-        evidence = evidence.clip(0.1)  # a few points, each many times over
+        # A few points, most of them many times over. The rare ones are strays.
+        evidence = np.where(evidence > -np.inf, evidence.clip(0.1), evidence)
 
-    # The other splits keep their order, below 1. A real one lifts those above it.
-    heights = 0.95 * np.maximum.accumulate(np.exp((closeness.min() - closeness) / 3))
+    # The other splits lie below 1. A real one lifts those above it.
+    remoteness, measured = -closeness, splits.rows > 0
+    if measured.any():
+        lengths = splits.log_lengths[measured]
+        remoteness[measured] += _SPARSE_FIRST * (lengths - lengths.min())
+    heights = 0.95 * np.exp((remoteness - remoteness.max()) / 3)
     heights[evidence > 0] = 1 + evidence[evidence > 0]
     for at, children in enumerate(pairs - size):
         below = heights[children[children >= 0]].max(initial=0)
@@ -102,23 +112,26 @@ class _Splits(NamedTuple):
     flux: Array  # the near and the wide links through the thinner side
     across: Array  # and those between both sides
     excess: Array  # how much longer these are than the links within, as a logarithm
+    log_lengths: Array  # of the links between
 
 
-def _distinctness(graph: LinkGraph, pairs: Array) -> Array:
+def _distinctness(graph: LinkGraph, splits: _Splits) -> Array:
     """Tell for each join how clearly its two sides are apart, beyond what chance gives."""
-    rows, flux, across, excess = _measure(graph, pairs)
+    rows, flux, across, excess, _ = splits
     excess = (excess - _USUAL_EXCESS).clip(0, _MOST_EXCESS)
     # Every row has a second nearest unit, however far. Such links count for little.
+    prior = graph.copies * np.array(_PRIOR_LINKS)
     across = across * np.exp(-3 * excess)[:, None]
-    valley = np.log((flux + _PRIOR_LINKS) / (across + _PRIOR_LINKS)).mean(axis=1)
-    gap = _PER_EXCESS * excess * rows / (rows + _HALF_ROWS)
+    valley = np.log((flux + prior) / (across + prior)).mean(axis=1)
+    gap = _PER_EXCESS * excess * rows / (rows + graph.copies * _HALF_ROWS)
+    gap += (excess - _PLAIN_EXCESS).clip(0)
     chance = _PER_LOG_SIZE * np.log(graph.hits.sum() / 2 / rows.clip(1))
-    chance += _PER_FLATNESS * min(graph.flatness, _FLATTEST) + _NOISE
-    return np.where(rows >= graph.least_rows, valley + gap - chance, -np.inf)
+    chance += _PER_FLATNESS * graph.flatness + _NOISE
+    return np.where(rows >= graph.least_rows * graph.copies, valley + gap - chance, -np.inf)
 
 
 def _measure(graph: LinkGraph, pairs: Array) -> _Splits:
-    size, result = len(graph.hits), np.zeros((len(pairs), 6))
+    size, result = len(graph.hits), np.zeros((len(pairs), 7))
     both = np.c_[graph.weights, graph.wide_weights]
     near = graph.weights > 0
     ends = graph.first[near], graph.second[near]
@@ -160,8 +173,8 @@ def _measure(graph: LinkGraph, pairs: Array) -> _Splits:
             for side, own in zip(sides, (left, right), strict=True)
         )
         excess = length - spacing if spacing > -np.inf else 0
-        result[at] = rows, *np.minimum(*fluxes), *both[across].sum(axis=0), excess
-    return _Splits(result[:, 0], result[:, 1:3], result[:, 3:5], result[:, 5])
+        result[at] = rows, *np.minimum(*fluxes), *both[across].sum(axis=0), excess, length
+    return _Splits(result[:, 0], result[:, 1:3], result[:, 3:5], *result[:, 5:].T)
 
 
 def _layout(pairs: Array) -> tuple[Array, Array]:
