@@ -61,7 +61,12 @@ def build_tree(graph: LinkGraph) -> ClusterTree:
     if measured.any():
         lengths = splits.log_lengths[measured]
         remoteness[measured] += _SPARSE_FIRST * (lengths - lengths.min())
-    heights = 0.95 * np.exp((remoteness - remoteness.max()) / 3)
+    # They set their own scale, or one wide gap would flatten them all.
+    lifted = evidence > 0
+    for at, children in enumerate(pairs - size):
+        lifted[at] |= lifted[children[children >= 0]].any()
+    highest = remoteness[~lifted].max(initial=remoteness.min())
+    heights = 0.95 * np.exp((remoteness - highest).clip(max=0) / 3)
     heights[evidence > 0] = 1 + evidence[evidence > 0]
     for at, children in enumerate(pairs - size):
         below = heights[children[children >= 0]].max(initial=0)
