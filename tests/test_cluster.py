@@ -141,6 +141,12 @@ def test_noise_is_one_cluster(rng, kind, shape):
     assert max(clusterer.cluster_scores_, key=clusterer.cluster_scores_.get) == 1
 
 
+@pytest.mark.parametrize("n_features", [2, 6])
+def test_copies_of_noise_are_one_cluster(rng, n_features):
+    X = rng.normal(size=(200, n_features)).repeat(10, axis=0)
+    assert SOMClusterer(random_state=0).fit(X).n_clusters_ == 1
+
+
 @pytest.mark.parametrize("som", [None, ReSTMap()])
 def test_auto_finds_the_digits(som):
     X, y = load_digits(return_X_y=True)

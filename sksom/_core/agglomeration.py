@@ -91,7 +91,6 @@ def link_graph(
     least = 1e-12 * squared.max(initial=0) + 1e-300
     ends = lengths[:, np.minimum([1, 3], lengths.shape[1] - 1)] + least**0.5
     flatness = float(np.average(np.log(ends[:, 1] / ends[:, 0]), weights=rows))
-    copies = np.unique(nodes + 1j * lengths.sum(axis=1), return_counts=True)[1]
     return LinkGraph(
         hits,
         links.row,
@@ -102,8 +101,14 @@ def link_graph(
         own_weights=(hits - 1) / 2 * (radii > least),
         own_log_lengths=np.log(4 * radii + least) / 2,
         flatness=min(flatness, _FLATTEST if means.shape[1] > 1 else 1.0),
-        copies=float(np.median(copies)) if len(copies) >= _LEAST_DISTINCT_ROWS else 1.0,
+        copies=usual_copies(nodes + 1j * lengths.sum(axis=1)),
     )
+
+
+def usual_copies(keys: Array) -> float:
+    """Return how often the usual row is there, given keys that equal rows share."""
+    counts = np.unique(keys, return_counts=True)[1]
+    return float(np.median(counts)) if len(counts) >= _LEAST_DISTINCT_ROWS else 1.0
 
 
 class _Group(NamedTuple):

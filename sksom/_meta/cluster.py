@@ -10,9 +10,11 @@ from sklearn.utils.validation import has_fit_parameter
 
 from sksom._base import PublicModule, is_auto
 from sksom._callbacks import watching
+from sksom._core.agglomeration import usual_copies
 from sksom._core.grouping import numbered_by_size
 from sksom._core.types import Array
 from sksom._input.containers import indexable_rows
+from sksom._input.tabular import matrix_of
 from sksom._meta.base import CONSTRAINTS, MapWrapper
 from sksom._meta.unwrap import fitted_map, seeded_clone
 from sksom._restmap.estimator import ReSTMap
@@ -22,7 +24,7 @@ from sksom._restmap.unit_clusters import TreeMixin, UnitTree, check_n_clusters, 
 from sksom._restmap.unit_graph import nearest_nodes
 from sksom._sklearn_compat import HasMethods, Interval
 
-_MOST_UNITS = 900
+_MOST_UNITS, _MOST_COUNTED_ROWS = 900, 50_000
 
 
 class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
@@ -36,8 +38,8 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
     ----------
     estimator : map, Pipeline that ends in one, or None, default=None
         Is cloned and fitted, unless it is in a `FrozenEstimator`. None is a `ReSTMap` with
-        a unit for 3 rows, up to 30x30, and ``radius_end=0.3``. With more than 3 features
-        it has at most 6 * sqrt(n_samples) units, and ``radius_end=0.45``.
+        a unit for 3 distinct rows, up to 30x30, and ``radius_end=0.3``. With more than 3
+        features it has at most 6 * sqrt(n_samples) units, and ``radius_end=0.45``.
     n_clusters : int or "auto", default="auto"
         "auto" makes all such splits. Data without any is one cluster.
     clusterer : scikit-learn clusterer or None, default=None
@@ -106,7 +108,7 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
         table, seed = indexable_rows(X), self._draw_seed()
         wanted = None if is_auto(self.n_clusters) else int(self.n_clusters)
         with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
-            n_units, radius = _default_map(table.shape, wanted)
+            n_units, radius = self._default_map(table, wanted)
             som = self._fit_map(self._new_map(n_units, seed, radius), table, watch)
             fitted = fitted_map(som)
             Xt = fitted.read(table)
@@ -133,6 +135,20 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
         units = self._units(X)
         return self.unit_labels_[units]
 
+    def _default_map(self, X: Any, n_clusters: int | None) -> tuple[float, float]:
+        """Return the number of units and the final radius."""
+        n_rows = X.shape[0]
+        if self.estimator is None and n_rows <= _MOST_COUNTED_ROWS:
+            # With a unit for every distinct row, each chance gap would show.
+            values = matrix_of(X)
+            with np.errstate(all="ignore"):  # the map refuses infinity, with its reason
+                keys = values @ np.random.default_rng(0).uniform(1, 2, values.shape[1])
+            n_rows /= usual_copies(keys[np.isfinite(keys)])
+        # Thin shapes, which only few dimensions can show, need a fine and supple map.
+        flat = len(X.shape) == 2 and X.shape[1] <= 3
+        n_units = min(n_rows / 3, np.inf if flat else 6 * n_rows**0.5, _MOST_UNITS)
+        return max(n_units, 6 * (n_clusters or 0), 9), 0.3 if flat else 0.45
+
     def _by_clusterer(
         self, fitted: FittedMap, hits: Array, wanted: int | None, seed: int
     ) -> Array:
@@ -154,11 +170,3 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
         options = {"sample_weight": hits[units]} if weighted else {}
         groups = np.asarray(clusterer.fit_predict(fitted.prototypes[units], **options))
         return numbered_by_size(groups, hits[units])[nearest_nodes(fitted, units)]
-
-
-def _default_map(shape: tuple[int, ...], n_clusters: int | None) -> tuple[float, float]:
-    """Return the number of units and the final radius."""
-    # Thin shapes, which only few dimensions can show, need a fine and supple map.
-    flat = len(shape) == 2 and shape[1] <= 3
-    n_units = min(shape[0] / 3, np.inf if flat else 6 * shape[0] ** 0.5, _MOST_UNITS)
-    return max(n_units, 6 * (n_clusters or 0), 9), 0.3 if flat else 0.45
