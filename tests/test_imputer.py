@@ -93,9 +93,9 @@ def test_the_map_decides_where_a_line_fails_and_a_code_leaks_nowhere(rng):
 
 @pytest.mark.parametrize("library", [lambda X: X, pl.from_pandas, pa.Table.from_pandas])
 def test_observed_times_stay_to_the_microsecond(pets, library):
-    X = pets[["kg", "born"]].reset_index(drop=True).astype({"born": "datetime64[us]"})
-    X["born"] += pd.Timedelta(microseconds=7)
-    X.loc[[0, 1], "born"] = [pd.NaT, pd.Timestamp("9999-12-31")]
+    born = pets["born"].to_numpy("datetime64[us]") + np.timedelta64(7, "us")
+    born[:2] = ["NaT", "9999-12-31"]
+    X = pd.DataFrame({"kg": pets["kg"].to_numpy(), "born": born})
     filled = raw_imputer().set_output(transform="pandas").fit_transform(library(X))
     pd.testing.assert_frame_equal(filled[1:], X[1:])
     assert filled["born"].notna().all()

@@ -54,7 +54,8 @@ def measure_splits(graph: LinkGraph, pairs: Array) -> Splits:
     size, result = len(graph.hits), np.zeros((len(pairs), 7))
     both = np.c_[graph.weights, graph.wide_weights]
     near = graph.weights > 0
-    ends = graph.first[near], graph.second[near]
+    # SciPy 1.13's shortest paths take no wider indices.
+    ends = graph.first[near].astype(np.int32), graph.second[near].astype(np.int32)
     paths = sparse.csr_array((np.exp(graph.log_lengths[near]), ends), (size, size))
     # Undo the joins from the last one back. Each group then has its links at hand.
     starts, counts = _layout(pairs)

@@ -110,9 +110,11 @@ def like_frame(values: Array, X: Any, names: Any = None) -> Any:
 
 def new_series(values: Array, library: Any) -> nw.Series:
     """Return a column in which None and NaN are the library's own nulls."""
+    if values.dtype.kind == "f" and library.__name__ != "pandas" and np.isnan(values).any():
+        cells = np.where(np.isnan(values), np.array(None), values).tolist()
+        return nw.new_series("values", cells, nw.Float64, backend=library)
     if values.dtype != object:
-        column = nw.new_series("values", values, backend=library)
-        return column.fill_nan(None) if values.dtype.kind == "f" else column
+        return nw.new_series("values", values, backend=library)
     cells = values.tolist()
     if (
         len({type(cell) for cell in cells if cell is not None}) > 1

@@ -85,8 +85,10 @@ def as_column_type(values: Array, column: nw.Series) -> Any:
     dtype = column.dtype
     if dtype.is_integer() or dtype == nw.Boolean:
         return _as_type(values, np.dtype(str(dtype).lower().replace("boolean", "bool")))
-    if isinstance(dtype, nw.Decimal):
-        return [round(Decimal(value), dtype.scale) for value in values.tolist()]
+    if dtype.is_decimal():
+        known = column.drop_nulls()[:1].to_list()  # every value has the column's scale
+        digits = max(-known[0].as_tuple().exponent, 0) if known else 0
+        return [Decimal(f"{value:.{digits}f}") for value in values.tolist()]
     if dtype in (nw.Categorical, nw.Enum):
         levels = np.sort(np.asarray(column.to_native().cat.categories))
         return levels[((levels[1:] + 1.0 * levels[:-1]) / 2).searchsorted(values)]
@@ -100,6 +102,9 @@ def _scattered(column: nw.Series, rows: Array, values: Any) -> nw.Series:
     if column.dtype == nw.Unknown or (numbers and column.dtype == nw.String):
         column = column.cast(nw.Float64)
     new = nw.new_series(column.name, values, backend=column.implementation)
+    if column.dtype == nw.Categorical and new.dtype == nw.String:
+        # Older polars cannot mix the codes of two categorical columns.
+        return column.cast(nw.String).scatter(rows.tolist(), new).cast(nw.Categorical)
     return column.scatter(rows.tolist(), new.cast(column.dtype))
 
 
