@@ -105,6 +105,11 @@ def _scattered(column: nw.Series, rows: Array, values: Any) -> nw.Series:
     if column.dtype == nw.Categorical and new.dtype == nw.String:
         # Older polars cannot mix the codes of two categorical columns.
         return column.cast(nw.String).scatter(rows.tolist(), new).cast(nw.Categorical)
+    if column.dtype.is_decimal():  # narwhals 2.0 cannot cast to those
+        native = column.to_native()
+        dtype = native.type if column.implementation.is_pyarrow() else native.dtype
+        new = nw.from_native(new.to_native().cast(dtype), series_only=True)
+        return column.scatter(rows.tolist(), new)
     return column.scatter(rows.tolist(), new.cast(column.dtype))
 
 
