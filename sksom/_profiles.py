@@ -12,12 +12,9 @@ from sklearn.base import BaseEstimator, is_classifier
 from sksom._core.types import Array
 from sksom._encoding.cells import Cells, cells_of, cells_of_values, labels_of, raw_table
 from sksom._encoding.column_types import ColumnType, infer_types
-from sksom._encoding.scaling import Scaling
+from sksom._encoding.scaling import LEAST_FLAG_VARIANCE, Scaling
 from sksom._input.frames import label_text
 from sksom._meta.unwrap import fitted_map, outermost, table_code, trained_columns
-
-# A share is measured against no less variance than that of 8% of the rows.
-_LEAST_SHARE_VARIANCE = 0.075
 
 
 class Column(NamedTuple):
@@ -167,7 +164,7 @@ def traits_of(columns: list[Column], groups: Array, n_groups: int) -> list[Trait
             )
             continue
         shares, usual = column.shares(groups, n_groups), column.shares(everyone, 1)[0]
-        deviations = np.maximum(usual * (1 - usual), _LEAST_SHARE_VARIANCE) ** 0.5
+        deviations = np.maximum(usual * (1 - usual), LEAST_FLAG_VARIANCE) ** 0.5
         effects = np.nan_to_num((shares - usual) / deviations)
         traits += [
             Trait(column, level, shares[:, at], usual[at], effects[:, at], observed, True)

@@ -17,7 +17,7 @@ from sksom._core.unit_stats import RowGroup
 def row_group(rows: Any, weights: Array, ranges: Array) -> RowGroup:
     """Summarise complete rows of positive weight. ``rows`` is used up."""
     weight = weights.sum()
-    shares, multipliers = weights / weight, _multipliers(len(ranges))
+    shares, multipliers = weights / weight, key_multipliers(len(ranges))
     if sparse.issparse(rows) and len(weights) > EXACT_SIZE:
         scaled = rows @ sparse.diags_array(1 / ranges)
         keys, mean = scaled @ multipliers, shares @ scaled
@@ -78,5 +78,6 @@ def _count(keys: Array, order: Array, shares: Array) -> float:
 
 
 @functools.lru_cache(maxsize=1)
-def _multipliers(n_features: int) -> Array:
+def key_multipliers(n_features: int) -> Array:
+    """Return what to multiply rows by, for keys that only equal rows share."""
     return np.random.default_rng(0).uniform(1, 2, n_features)

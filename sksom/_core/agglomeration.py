@@ -12,6 +12,7 @@ from sklearn.preprocessing import normalize
 from sklearn.utils import gen_batches
 
 from sksom._core.density import paired_squared_distances
+from sksom._core.grouping import both_ways
 from sksom._core.types import Array
 
 # A row links its unit to the units with the nearest means, with these weights.
@@ -80,8 +81,7 @@ def link_graph(
         weights = np.outer(rows, rank_weights[: ranked.shape[1]]) * (
             ranked != nodes[:, None]
         )
-        one_way = sparse.csr_array((weights.ravel(), places), (size, size))
-        return one_way + one_way.T
+        return both_ways(*places, weights.ravel(), size)
 
     near = _bridged(linked(_NEAR_WEIGHTS), means)
     # As the two parts of complex numbers, both kinds of weights share one list of links.

@@ -36,7 +36,7 @@ class UnitGraph(NamedTuple):
     def connected(self) -> sparse.csr_array:
         """Return the links, with the grid's added so that no piece is cut off."""
         first, second = self.nodes[self.sides]
-        on_grid = _both_ways(first, second, first != second, len(self.units))
+        on_grid = both_ways(first, second, first != second, len(self.units))
         return self.links + _GRID_LINK * on_grid.sign()
 
 
@@ -59,7 +59,7 @@ def link_nodes(
         if rank == 1:
             remote &= ~stray[nearest]
         others = np.where(remote, nearest, ranked[:, rank])
-        total += _both_ways(nearest, others, np.full(len(nearest), weight), n_nodes)
+        total += both_ways(nearest, others, np.full(len(nearest), weight), n_nodes)
     return total
 
 
@@ -72,13 +72,13 @@ def separate_pieces(graph: UnitGraph) -> Array:
             pieces[links.row],
             pieces[links.col],
         )
-        between = _both_ways(first, second, links.data * (first < second), len(sizes))
+        between = both_ways(first, second, links.data * (first < second), len(sizes))
         # Each piece joins only the one it is closest to, so that none can bridge two.
         joining = between.max(axis=1).toarray().ravel() >= _SEPARATE_LINKS * sizes
         if not joining.any():
             return pieces
         partners = np.ravel(between.argmax(axis=1))[joining]
-        joins = _both_ways(
+        joins = both_ways(
             np.flatnonzero(joining), partners, np.ones(len(partners)), len(sizes)
         )
         pieces = connected_components(joins)[1][pieces]
@@ -106,6 +106,6 @@ def spread_votes(graph: UnitGraph, votes: Array, neighbor_votes: float) -> Array
     return normalize(np.maximum(splu(system.tocsc()).solve(votes), 0), norm="l1")
 
 
-def _both_ways(first: Array, second: Array, weights: Array, size: int) -> sparse.csr_array:
+def both_ways(first: Array, second: Array, weights: Array, size: int) -> sparse.csr_array:
     one_way = sparse.csr_array((weights, (first, second)), (size, size), dtype=np.float64)
     return one_way + one_way.T

@@ -12,7 +12,7 @@ _NORMAL_SPAN = 2.563
 # Beyond so many deviations a value grows as the logarithm of a logarithm.
 _LINEAR_REACH = 3.0
 # A flag that is seldom set is not scaled up further than one that 8% of the rows have.
-_LEAST_FLAG_VARIANCE = 0.075
+LEAST_FLAG_VARIANCE = 0.075
 
 
 class Scaling(NamedTuple):
@@ -36,7 +36,7 @@ class Scaling(NamedTuple):
             spread = usual if few or low == high else (high - low) / _NORMAL_SPAN
         features = cls(n_levels, center, spread, np.zeros(1), 1.0).features(known)
         # Between more than two levels, a change moves two features.
-        least = _LEAST_FLAG_VARIANCE * min(features.shape[1], 2)
+        least = LEAST_FLAG_VARIANCE * min(features.shape[1], 2)
         factor = (weight / max(features.var(axis=0).sum(), least)) ** 0.5
         return cls(n_levels, center, spread, features.mean(axis=0), float(factor))
 

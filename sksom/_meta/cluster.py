@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import has_fit_parameter
 
+from sksom._backends.row_groups import key_multipliers
 from sksom._base import PublicModule, is_auto
 from sksom._callbacks import watching
 from sksom._core.agglomeration import usual_copies
@@ -142,7 +143,7 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
             # With a unit for every distinct row, each chance gap would show.
             values = matrix_of(X)
             with np.errstate(all="ignore"):  # the map refuses infinity, with its reason
-                keys = values @ np.random.default_rng(0).uniform(1, 2, values.shape[1])
+                keys = values @ key_multipliers(values.shape[1])
             n_rows /= usual_copies(keys[np.isfinite(keys)])
         # Thin shapes, which only few dimensions can show, need a fine and supple map.
         flat = len(X.shape) == 2 and X.shape[1] <= 3

@@ -24,14 +24,14 @@ class Linear(NamedTuple):
 
 
 def complete_rows(fitted: FittedMap, table: Table) -> Any:
-    """Return a dense or CSR matrix of the rows as the map sees them, filled in."""
-    with fitted.open(fitted.imputed(table)) as rows:
+    """Return a dense or CSR matrix of an imputed table, as the map sees its rows."""
+    with fitted.open(table) as rows:
         return rows.to_matrix().astype(np.float64, copy=False)
 
 
 def blend_of(fitted: FittedMap, table: Table, count: int) -> Blend:
     count = min(count, fitted.grid.n_units)
-    units, distances = fitted.find_bmus(fitted.imputed(table), count)
+    units, distances = fitted.find_bmus(table, count)
     return Blend.by_distance(units, fitted.metric.as_length(distances))
 
 

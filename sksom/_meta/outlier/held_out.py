@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import gen_batches
 
 from sksom._backends.devices import on_host
+from sksom._backends.row_groups import key_multipliers
 from sksom._core.folds import N_FOLDS, deal_folds, find_originals, is_smooth
 from sksom._core.low_rank import EXACT_SIZE
 from sksom._core.table import Table
@@ -111,7 +112,7 @@ def with_every_column(table: Table, chosen: Array) -> Array:
 def _folds(fitted: FittedMap, table: Table, modes: Array, rate: float, seed: int) -> Array:
     """Return each row's fold, or -1 for the rows that calibration does not need."""
     n_rows, size = len(modes), max(_SAMPLE_VALUES // fitted.n_features, 3)
-    multipliers, keys = np.random.default_rng(0).uniform(1, 2, fitted.n_features), []
+    multipliers, keys = key_multipliers(fitted.n_features), []
     with fitted.open(table) as rows:
         for batch in gen_batches(n_rows, size):
             part = rows.take(np.arange(batch.start, batch.stop)).to_matrix()
