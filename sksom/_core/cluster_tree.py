@@ -16,7 +16,8 @@ _FIRST_SPLIT, _PER_LOG_SPLITS, _LEAST_SPLIT = 0.5, 0.27, -0.3
 # Beside a far clearer split they must show more, by this share of its lead.
 _SHARE_OF_BEST = 0.15
 # Among the other splits, those with longer links come first, by this power of the length.
-_SPARSE_FIRST = 2.0
+# It follows the graph's flatness: in many dimensions long links mark a wide cluster.
+_SPARSE_FIRST = ([0.25, 0.35], [0.0, 2.0])
 _MOST_POINTS = 10
 
 
@@ -47,7 +48,8 @@ def build_tree(graph: LinkGraph) -> ClusterTree:
     remoteness, measured = -closeness, splits.rows > 0
     if measured.any():
         lengths = splits.log_lengths[measured]
-        remoteness[measured] += _SPARSE_FIRST * (lengths - lengths.min())
+        power = np.interp(graph.flatness, *_SPARSE_FIRST)
+        remoteness[measured] += power * (lengths - lengths.min())
     # They set their own scale, or one wide gap would flatten them all.
     lifted = evidence > 0
     for at, children in enumerate(pairs - size):
