@@ -58,8 +58,13 @@ def _device_counts(name: str) -> dict[str, int]:
     }
 
 
+def is_instance(X: Any, package: str, name: str) -> bool:
+    """Do without importing the package, since X can be from it only if it is loaded."""
+    return isinstance(X, getattr(sys.modules.get(package), name, ()))
+
+
 def is_tensor(X: Any) -> bool:
-    return isinstance(X, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return is_instance(X, "torch", "Tensor")
 
 
 def on_host(X: Any) -> Any:

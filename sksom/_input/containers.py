@@ -8,9 +8,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sksom._backends.devices import is_tensor, on_host
+from sksom._backends.devices import is_instance, is_tensor, on_host
 from sksom._core.types import Array
 from sksom._input.checks import working_dtype
+from sksom._input.image_collections import Collection, gathered
 from sksom._sklearn_compat import safe_indexing
 
 
@@ -23,7 +24,7 @@ def is_pandas(X: Any) -> bool:
 
 
 def is_xarray(X: Any) -> bool:
-    return _is_instance(X, "xarray", "DataArray")
+    return is_instance(X, "xarray", "DataArray")
 
 
 def is_lazy(X: Any) -> bool:
@@ -37,7 +38,7 @@ def in_memory(X: Any) -> Any:
         raise ValueError("X is a LazyFrame, and its rows are needed. Pass X.collect().")
     if is_tensor(X) and "sparse" in str(X.layout):
         raise ValueError("X is a sparse tensor. Pass a SciPy sparse matrix instead.")
-    if _is_instance(X, "sparse", "SparseArray"):
+    if is_instance(X, "sparse", "SparseArray"):
         return X.asformat("coo").to_scipy_sparse()
     if np.ma.isMA(X):
         return (
@@ -58,8 +59,8 @@ def refuse_lazy(X: Any) -> None:
 
 def indexable_rows(X: Any) -> Any:
     """Return X in a form whose rows can be counted and picked; data frames stay frames."""
-    X = in_memory(X)
-    if is_frame(X):
+    X = gathered(in_memory(X))
+    if is_frame(X) or isinstance(X, Collection):
         return X
     if sparse.issparse(X):
         return X.tocsr()
@@ -71,6 +72,8 @@ def pick_rows(X: Any, chosen: Array) -> Any:
     """Return the rows that a mask selects, in X's own container."""
     if chosen.all():
         return X
+    if isinstance(X, Collection):
+        return X.take(np.flatnonzero(chosen))
     if is_frame(X) and not is_pandas(X):
         return nw.from_native(X, eager_only=True)[np.flatnonzero(chosen), :].to_native()
     return safe_indexing(X, np.flatnonzero(chosen))
@@ -138,8 +141,3 @@ def new_frame(
         frame.columns = library.Index(labels)
         frame.index = frame.index if index is None else index
     return frame
-
-
-def _is_instance(X: Any, package: str, name: str) -> bool:
-    """Do without importing the package, since X can be from it only if it is loaded."""
-    return isinstance(X, getattr(sys.modules.get(package), name, ()))
