@@ -13,9 +13,11 @@ class Table(NamedTuple):
     dtype: np.dtype  # the precision to work in
     # How many values each row lacks, or None if none lacks any.
     missing: Array | None = None
-    # Only for a table's learned features, which are all equally long: how far the rows
-    # lay from their centre before they were encoded.
+    # Only for learned features, which are all equally long: how far the rows lay from
+    # their centre before the head, or for a table before the encoder.
     squared_from_center: Array | None = None
+    # Only for images: the features that their novelty is scored on.
+    details: Array | None = None
 
     @property
     def has_missing(self) -> bool:
@@ -44,6 +46,7 @@ class Table(NamedTuple):
             self.dtype,
             missing if missing is not None and missing.any() else None,
             None if squared is None else squared[chosen],
+            None if self.details is None else self.details[chosen],
         )
 
     def thinned(self, most: int) -> "Table":

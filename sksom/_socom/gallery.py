@@ -1,0 +1,91 @@
+"""The training samples in features that keep what the head throws away.
+
+The head draws similar images together, and an unfamiliar one to the nearest group. So
+novelty and neighbours are measured before it.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from sklearn.neighbors import NearestNeighbors
+from sklearn.utils import gen_batches
+
+from sksom._core.sampling import spread_evenly
+from sksom._core.types import Array
+
+# Sharp images lie far from the centre, and blurred ones near it. This power of that
+# distance is divided out.
+_EVENING = 0.5
+# A level counts this much beside one feature. Its deviation is at least a byte's step.
+_LEVEL_WEIGHT, _LEAST_LEVEL_DEVIATION = 1.5, 0.004
+# Density is measured at so many neighbours, or at this share of a small collection. Their
+# first quarter is left out: the image itself, its copies, or others odd in the same way.
+_NEIGHBORS, _NEIGHBOR_SHARE = 12, 1 / 8
+_MOST_SAMPLES, _BLOCK_VALUES = 30_000, 2**21
+# Of a collection of photos, this share is too odd to stand for a unit.
+ODD_SHARE = 0.05
+
+
+class Space(NamedTuple):
+    """Turns summaries into details, in which two training images are about 1 apart."""
+
+    center: Array
+    n_levels: int
+    evening: float
+    scales: Array
+    ranks: tuple[int, int]
+    stride: int  # of the training images that the density goes by
+
+    @classmethod
+    def fit(cls, summaries: Array, n_levels: int) -> Self:
+        some = summaries[spread_evenly(len(summaries), _MOST_SAMPLES)]
+        center = some.mean(axis=0, dtype=np.float64).astype(np.float32)
+        last = int(np.clip(_NEIGHBOR_SHARE * len(summaries), 2, _NEIGHBORS))
+        ranks = max(last // 4, 1), last
+        stride = -(-len(summaries) // _MOST_SAMPLES)
+        unscaled = cls(center, n_levels, _EVENING, np.ones_like(center), ranks, stride)
+        features, levels = np.hsplit(unscaled.details(some), [-n_levels])
+        # Blank frames must not widen its scale.
+        spreads = np.subtract(*np.quantile(levels, [0.84, 0.16], axis=0)) / 2
+        usual = np.r_[
+            np.full(
+                features.shape[1], np.sqrt(np.mean(features**2)) + 1e-4 / len(center) ** 0.5
+            ),
+            spreads.clip(_LEAST_LEVEL_DEVIATION) / _LEVEL_WEIGHT,
+        ]
+        return unscaled._replace(
+            scales=(usual * (2 * len(usual)) ** 0.5).astype(np.float32)
+        )
+
+    def details(self, summaries: Array) -> Array:
+        details = summaries - self.center
+        features = details[:, : -self.n_levels]
+        squared = np.einsum("ij,ij->i", features, features)
+        features /= squared.clip(1e-8)[:, None] ** (self.evening / 2)
+        details /= self.scales
+        return details
+
+    def log_density(self, gallery: Array, details: Array) -> Array:
+        """Return the nearest-neighbour estimate, up to a constant."""
+        gallery = gallery[:: self.stride]
+        norms, (first, last) = np.einsum("ij,ij->i", gallery, gallery), self.ranks
+        squared = np.einsum("ij,ij->i", details, details).astype(np.float64)
+        for part in gen_batches(len(details), max(_BLOCK_VALUES // len(gallery), 1)):
+            found = np.partition(norms - 2 * details[part] @ gallery.T, last - 1)[:, :last]
+            squared[part] += np.sort(found)[:, first:].mean(axis=1)
+        # The floor is above rounding, so that many copies of an image all score alike.
+        return -details.shape[1] / 2 * np.log(squared.clip(1e-4))
+
+
+def nearest(gallery: Array, queries: Array | None, count: int) -> tuple[Array, Array]:
+    """Return distances and positions. Without queries, of each sample's nearest others."""
+    search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(gallery)
+    indices = search.kneighbors(queries, return_distance=False)
+    queries = gallery if queries is None else queries
+    # The search loses the smallest distances to rounding, and those tell the duplicates.
+    parts = gen_batches(len(indices), max(_BLOCK_VALUES // (count * gallery.shape[1]), 1))
+    distances = np.vstack(
+        [np.linalg.norm(gallery[indices[p]] - queries[p, None], axis=2) for p in parts]
+    )
+    order = np.lexsort((indices, distances))
+    return np.take_along_axis(distances, order, 1), np.take_along_axis(indices, order, 1)
