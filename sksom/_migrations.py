@@ -43,6 +43,15 @@ def upgrade_restmap(state: State, version: int) -> State:
 def upgrade_socom(state: State, version: int) -> State:
     if version < 3 and "_form" in state:
         state["_form"] = state["_form"] | {"levels": 4080, "limit": 100.0}
+    if version < 4:
+        state["warm_start"] = False
+    if version < 4 and "_form" in state:
+        state["_form"] |= {"white": None, "any_size": False, "decoded_side": 224}
+        state["_design"] = state["_design"] | {
+            "enlarging": "bilinear",
+            "residual_head": False,
+        }
+        state |= dict.fromkeys(["_level_groups", "_space", "_gallery"])
     return state
 
 

@@ -135,7 +135,7 @@ def test_the_mosaic_shows_prototypes_in_the_input_scale(rng, topology, left):
     last = pipeline[0].inverse_transform(pipeline[1].prototypes_)[5].reshape(3, 4)
     assert_allclose(display.image_.get_array()[3:, left : left + 4], last)
     colored = plot.MosaicDisplay.from_estimator(pipeline, image_shape=(2, 2, 3))
-    assert colored.image_.get_array().shape[::2] == (4, 3)
+    assert colored.image_.get_array().shape[::2] == (4, 4)
 
 
 def test_the_mesh_joins_grid_neighbours(som, X):

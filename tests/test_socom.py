@@ -12,10 +12,10 @@ import skops.io
 import timm
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from pictures import photos
 from sklearn.base import clone
-from sklearn.datasets import load_digits, load_sample_image, make_blobs
+from sklearn.datasets import load_digits, make_blobs
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.feature_extraction.image import extract_patches_2d
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV, ShuffleSplit
@@ -51,11 +51,6 @@ def quick(**options):
     defaults = {"encoder": "conv", "max_iter": 12, "output": "embedding", "random_state": 0}
     defaults["device"] = "cpu"  # only there does a seed give equal bits
     return SOCOMClusterer((3, 4), **defaults | options)
-
-
-def photos(count, size=24):
-    image = load_sample_image("china.jpg")
-    return extract_patches_2d(image, (size, size), max_patches=count, random_state=0)
 
 
 @pytest.fixture(scope="module")
@@ -115,8 +110,8 @@ def test_the_real_pretrained_resnet_loads_and_is_stored_whole(monkeypatch):
     assert_allclose(loaded.transform(FEW), som.transform(FEW), atol=1e-2)
 
 
-def test_photos_get_a_frozen_backbone_at_a_larger_size():
-    som = quick(encoder="auto", max_iter="auto").fit(photos(30))
+def test_the_resnet_is_one_parameter_away_for_photos():
+    som = quick(encoder="resnet18.tv_in1k").fit(photos(30))
     published = timm.create_model("resnet18.tv_in1k", pretrained=True).state_dict()
     last = "layer4.1.conv2.weight"
     assert_array_equal(som._weights[f"backbone.model.{last}"], published[last])
@@ -203,7 +198,7 @@ def test_kinds_of_input(rng):
         ({}, np.zeros((5, 8, 8, 8)), "ambiguous"),
         ({}, np.full((5, 8, 8), np.nan), "NaN"),
         ({}, np.zeros((5, 2, 3, 8, 8)), "height, width"),
-        ({}, [np.zeros((8, 8)), np.zeros((8, 9))], "differ in shape"),
+        ({}, [np.zeros(8), np.zeros(9)], "differ in shape"),
         ({}, FEW[:1], "at least 2"),
         ({}, DIGITS.data, "Pass image_shape"),
         ({"image_shape": (7, 8)}, DIGITS.data, "64 values"),

@@ -14,6 +14,7 @@ from sksom._core.types import Array
 from sksom._input.checks import check_magnitude, working_dtype
 from sksom._input.containers import in_memory, indexable_rows, is_frame
 from sksom._input.frames import check_names, column_of_numbers, frame_values
+from sksom._input.image_collections import Collection, gathered
 
 # Values are checked this many at a time: in the cache, and with time for Ctrl-C.
 _SLAB_VALUES = 2**18
@@ -78,16 +79,23 @@ def as_checked(values: Any, *, training: bool) -> Table:
     return Table(values, dtype, missing)
 
 
-def check_samples(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
+def check_samples(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array | Collection:
     """Return X as finite rows or images, in its own type and without a copy."""
+    X = gathered(in_memory(X), text_is_paths=True)
     if isinstance(X, list | tuple):
+        if not X:
+            raise ValueError(
+                "X is empty. An iterator, such as a glob, can be read only once."
+            )
         X = list(map(on_host, X))
         if len(shapes := {np.shape(sample) for sample in X}) > 1:
             raise ValueError(
                 f"The samples in X differ in shape, such as {shapes.pop()} and "
-                f"{shapes.pop()}. Resize them to one shape."
+                f"{shapes.pop()}."
             )
     X = indexable_rows(X)
+    if isinstance(X, Collection):
+        return X
     if len(X.shape) <= 2:
         return check_table(estimator, X, reset=reset).values
     if X.ndim > 4 or X.dtype.kind not in "biuf" or not X.size:
@@ -97,8 +105,6 @@ def check_samples(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
         )
     if not np.isfinite([X.min(), X.max()]).all():
         raise ValueError("X contains NaN or infinity. Fill in those pixels.")
-    if reset:
-        check_columns(estimator, (1, X[0].size), reset=True)
     return X
 
 

@@ -61,6 +61,8 @@ class EncoderInput(NamedTuple):
 
     image_shape: tuple[int, ...] | None  # None for the rows of a table
     channels: str  # "first" or "last"
+    log_density: Callable[[Array], Array] | None = None  # of a table's ``details``
+    odd_share: float = 0.0  # of the images, that are too odd to stand for a unit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,6 +175,9 @@ class FittedMap:
         self, table: Table, missing: Literal["marginalize", "rescale"] = "marginalize"
     ) -> Array:
         """With "rescale", rows with missing values score on the scale of complete ones."""
+        of_details = self.encoder_input and self.encoder_input.log_density
+        if of_details and table.details is not None:
+            return of_details(table.details)
         with self.open(table) as rows:
             mixture = self.mixture.astype(rows.dtype)
             if table.missing is None:

@@ -4,30 +4,44 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from sksom._backends.devices import require
-from sksom._base import PublicModule, is_auto
+from sksom._base import PublicModule, is_auto, unless_auto
 from sksom._callbacks import Watch, watching
 from sksom._core.grid import Grid
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._input.checks import check_grid_shape
-from sksom._input.images import Form, Samples, kind_of, later_samples, training_samples
-from sksom._input.tabular import check_samples
+from sksom._input.image_kinds import kind_of
+from sksom._input.images import Form, Samples, later_samples, training_samples
+from sksom._input.tabular import check_columns, check_samples
 from sksom._migrations import upgrade_socom
 from sksom._restmap.estimator import ReSTMap
 from sksom._restmap.fitted_map import DeepMapEstimator, EncoderInput, FittedMap
 from sksom._restmap.unit_clusters import TreeMixin, UnitTree, unit_tree
 from sksom._sklearn_compat import check_feature_names_in
-from sksom._socom.params import CONSTRAINTS, DeepConfig, Design, make_config
+from sksom._socom.embedder import Embedder, as_table, cache_of, file_versions
+from sksom._socom.gallery import ODD_SHARE, Space, nearest
+from sksom._socom.level_groups import LevelGroups
+from sksom._socom.network import Network
+from sksom._socom.params import (
+    CONSTRAINTS,
+    DeepConfig,
+    Design,
+    check_warm_start,
+    make_config,
+    progress_bar,
+)
 
 # Features have collapsed when less than this share of their greatest variance is left,
 # or when they have shrunk less but use few of the units.
@@ -39,8 +53,9 @@ _RESOLUTION = 0.1
 class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator):
     """A deep map: an encoder and a self-organizing map, trained together without labels.
 
-    It takes images of shape (n, height, width), or with a channel axis first or last, in
-    any range of values; or flat rows. It needs the `torch` extra.
+    It takes a folder, a list of files, PIL images or arrays of any size, a torch Dataset,
+    an array of shape (n, height, width) or with a channel axis, or flat rows. It needs the
+    `torch` extra.
 
     Parameters
     ----------
@@ -50,12 +65,13 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
     n_clusters : int, "auto" or None, default=None
         Groups the units as `SOMClusterer` does. With None every unit is a cluster.
     encoder : "auto", "conv", "mlp", timm name or torch module, default="auto"
-        "auto" is "resnet18.tv_in1k" for images, downloaded from Hugging Face on first
-        use, and "mlp" for tables. "conv" is a small network that needs no download. A
-        module is copied; it gets (n, channels, height, width) from 0 to 1, or centred rows.
+        "auto" is DINOv2-small for photos, "resnet18.tv_in1k" for figures and wherever all
+        of it learns, and "mlp" for tables. The first two are downloaded from Hugging Face
+        on first use; "conv" is a small network that needs no download. A module is copied;
+        it gets (n, channels, height, width) from 0 to 1, or centred rows.
     pretrained : bool, default=True
-        Whether a timm model starts from its published weights. These were learned from
-        labels, such as ImageNet's.
+        Whether a timm model starts from its published weights. Most were learned from
+        labels, such as ImageNet's. DINOv2's were not.
     trainable : "auto", "all", "none" or int, default="auto"
         How many of the encoder's last blocks learn: a timm model's stages, or a module's
         children. The head always does. "auto" is "none" for a pretrained model on
@@ -69,20 +85,23 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
     channels : {"auto", "first", "last"}, default="auto"
         Where the channel axis is. "auto" refuses a shape that leaves it open.
     input_size : int or "auto", default="auto"
-        Images are resized to this shorter side. For a timm model "auto" is 32 for
-        figures and 128 to 224 for photos; a module gets images as they are.
+        Images are resized to this shorter side, or for a transformer to this square.
+        "auto" is 224 for DINOv2, and for a ResNet 32 for figures and 128 to 224 for
+        photos. A module gets images as they are.
     views : "auto", "figures", "photos" or callable, default="auto"
         The augmentations, which should not change a sample's features. "auto" takes
         "figures" for shapes on a plain background. A callable turns a batch tensor into
         another, of any image size; a torchvision transform is applied to each image.
+        On photos a frozen backbone uses none with "auto", and so takes a third as long.
     agreement_weight : float, default=1.0
         The weight of the contrastive (NT-Xent) loss, which prevents collapse: augmented
         copies of a sample, and of its nearest neighbours, must agree with each other and
         differ from the rest. 0 leaves the paper's eq. 2 alone.
     map_weight : float, default=1.0
         The weight of eq. 2. Only the ratio of the two weights matters.
-    temperature : float, default=0.25
-        Of the contrastive loss. Higher makes fewer, tighter groups.
+    temperature : float or "auto", default="auto"
+        Of the contrastive loss. Higher makes fewer, tighter groups. "auto" is 0.35 for a
+        backbone that is frozen or knows photos, and else 0.25.
     codebook : {"refit", "joint"}, default="refit"
         The codebook lags behind a moving encoder, so "refit" finishes it on the final
         features with `ReSTMap`'s solver. "joint" keeps it as backpropagation left it.
@@ -103,6 +122,9 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
         features, or the (x, y) of the sample's unit. Can be changed after `fit`.
     assign : {"nearest", "energy"}, default="nearest"
         The nearest prototype, or the BMU by eq. 1. Can be changed after `fit`.
+    warm_start : bool, default=False
+        Whether `fit` trains the fitted encoder and map further, for `max_iter` more steps
+        at the final radius. X may be other images, and `trainable` may change.
     device : str, default="auto"
         "cpu", "cuda", "cuda:1", "mps", or "auto" for the best one present.
     random_state : int, RandomState or None, default=None
@@ -125,11 +147,13 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
         As in `SOMClusterer`, and like `cut` only with `n_clusters`.
     kind_ : {"figures", "photos", "table"}
         What the input was taken for.
+    paths_ : ndarray of shape (n_samples,)
+        The training files, in the order of `labels_`. Only if X was files or a folder.
     history_ : dict of ndarray
         "loss", "map_loss", "agreement_loss", "feature_variance" and "radius" by step.
     n_iter_ : int
     n_features_in_ : int
-        The number of values in a sample.
+        The number of values in a sample, or in the size that a collection is read at.
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had column names.
 
@@ -149,8 +173,17 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
 
     __module__ = PublicModule(__name__)
     _parameter_constraints = CONSTRAINTS
-    _records: ClassVar = {"_form": Form, "_design": Design, "_tree": UnitTree}
+    _records: ClassVar = {
+        "_form": Form,
+        "_design": Design,
+        "_level_groups": LevelGroups,
+        "_space": Space,
+        "_tree": UnitTree,
+    }
     _upgrade = staticmethod(upgrade_socom)
+    _design: Design
+    prototypes_: Array
+    history_: dict[str, Array]
 
     def __init__(
         self,
@@ -168,7 +201,7 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
         views: str | Callable[[Any], Any] = "auto",
         agreement_weight: float = 1.0,
         map_weight: float = 1.0,
-        temperature: float = 0.25,
+        temperature: float | str = "auto",
         codebook: str = "refit",
         solver: str = "adam",
         learning_rate: float | str = "auto",
@@ -180,6 +213,7 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
         max_iter: int | str = "auto",
         output: str = "distances",
         assign: str = "nearest",
+        warm_start: bool = False,
         device: str = "auto",
         random_state: int | np.random.RandomState | None = None,
         verbose: bool | str = "auto",
@@ -209,6 +243,7 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
         self.max_iter = max_iter
         self.output = output
         self.assign = assign
+        self.warm_start = warm_start
         self.device = device
         self.random_state = random_state
         self.verbose = verbose
@@ -218,18 +253,12 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
 
         A `ConvergenceWarning` tells if the features have collapsed.
         """
-        self._validate_params()
-        require("torch", "SOCOMClusterer")
-        with self._all_or_nothing():
-            X = check_samples(self, X, reset=True)
-            samples = training_samples(X, self.image_shape, self.channels)
-            self.grid_shape_ = check_grid_shape(self.grid_shape, self.embedding_size or 1)
-            grid = Grid.named(self.grid_shape_, self.topology)
-            self.kind_ = kind_of(samples)
-            config = make_config(self, grid, samples, self.kind_)
-            with watching(self, X, y, config.max_iter, params) as watch:
-                self._learn(samples, config, watch)
+        self._fit(X, y, params)
         return self
+
+    def fit_transform(self, X: ArrayLike, y: object = None, **params: Any) -> Array:
+        """Fit, and return what `transform` would, without encoding X again."""
+        return self._transformed(self._fit(X, y, params))
 
     def predict(self, X: ArrayLike) -> Array:
         """Return each sample's unit, or its cluster if `n_clusters` was set."""
@@ -237,18 +266,48 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
 
     def transform(self, X: ArrayLike) -> Array:
         """Return what `output` selects, with a row for each sample."""
+        return self._transformed(self.__sksom_map__().read(X))
+
+    def kneighbors(
+        self, X: ArrayLike | None = None, n_neighbors: int = 5, return_distance: bool = True
+    ) -> tuple[Array, Array] | Array:
+        """Find the most similar training samples.
+
+        Parameters
+        ----------
+        X : images or rows, default=None
+            None takes the training samples, none of which is then its own neighbour.
+        n_neighbors : int, default=5
+        return_distance : bool, default=True
+
+        Returns
+        -------
+        distances : ndarray of shape (n_samples, n_neighbors)
+            Ascending. Two unrelated images are about 1 apart, and equal ones 0. Only
+            with `return_distance`.
+        indices : ndarray of shape (n_samples, n_neighbors)
+            Positions among the training samples, and so in `paths_`.
+        """
         fitted = self.__sksom_map__()
-        if self._checked("output") == "embedding":
-            return fitted.read(X).values
-        result = fitted.transform(X, self.output)
-        return np.sqrt(result, out=result) if self.output == "distances" else result
+        if self._gallery is None:
+            raise ValueError(
+                "This model was stored without its training samples. Refit it."
+            )
+        most = len(self._gallery) - (X is None)
+        check_scalar(n_neighbors, "n_neighbors", Integral, min_val=1, max_val=most)
+        queries = None
+        if X is not None:
+            table = fitted.read(X)
+            queries = table.values if table.details is None else table.details
+        found = nearest(self._gallery, queries, int(n_neighbors))
+        return found if return_distance else found[1]
 
     def energy(self, X: ArrayLike) -> Array:
         """Return each sample's eq. 2, negated and rescaled; higher is more familiar."""
         return self.__sksom_map__().energy(X)
 
     def score_samples(self, X: ArrayLike) -> Array:
-        """Return the log-density of each sample's features.
+        """Return each sample's log-density; for images, in the features before the head.
 
         It compares samples under one fit. To compare fits, use `score`.
         """
@@ -263,8 +322,8 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
         encoders: collapsed features score 0, and the most is about log(n_units).
         """
         fitted, samples = self.__sksom_map__(), self._samples(X)
-        units = fitted.labels(Table(self._embed(samples), samples.dtype))
-        augmented = self._embed(samples, views=self.kind_)
+        units = fitted.labels(self._embedder.table(samples))
+        augmented = self._embedder.encode(samples, self.kind_).features
         blur = _RESOLUTION * np.sqrt(np.mean(augmented**2))
         augmented += blur * np.random.default_rng(0).normal(size=augmented.shape)
         others = fitted.labels(Table(augmented, samples.dtype))
@@ -289,7 +348,7 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
 
     def __sksom_map__(self) -> FittedMap:
         check_is_fitted(self)
-        form = self._form
+        form, space = self._form, self._space
         return replace(
             self.map_.__sksom_map__(),
             history=self.history_,
@@ -300,6 +359,8 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
             encoder_input=EncoderInput(
                 form.shape if form.is_image else None,
                 "last" if form.channels_last else "first",
+                partial(space.log_density, self._gallery) if space else None,
+                ODD_SHARE * (self.kind_ == "photos"),
             ),
         )
 
@@ -312,35 +373,87 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
         }
         return np.array([f"socomclusterer{end}" for end in suffixes[output]], dtype=object)
 
-    def _learn(self, samples: Samples, config: DeepConfig, watch: Watch) -> None:
+    def _fit(self, X: ArrayLike, y: object, params: dict[str, Any]) -> Table:
+        self._validate_params()
+        require("torch", "SOCOMClusterer")
+        warm = self.warm_start and self.__sklearn_is_fitted__()
+        with self._all_or_nothing():
+            samples = self._samples(X) if warm else self._first_samples(X)
+            shape = check_grid_shape(self.grid_shape, self.embedding_size or 1)
+            grid = Grid.named(shape, self.topology)
+            config = make_config(self, grid, samples, self.kind_, warm)
+            if warm:
+                check_warm_start(self, config, self._design, self.__sksom_map__().grid)
+            self.grid_shape_ = shape
+            with watching(self, X, y, config.max_iter, params) as watch:
+                return self._learn(samples, config, watch)
+
+    def _first_samples(self, X: ArrayLike) -> Samples:
+        given, side = check_samples(self, X, reset=True), unless_auto(self.input_size, 0)
+        samples = training_samples(given, self.image_shape, self.channels, side)
+        if len(given.shape) != 2:
+            check_columns(self, (1, math.prod(samples.form.shape)), reset=True)
+        self.kind_ = kind_of(samples)
+        any_size = samples.form.any_size or self.kind_ == "photos"
+        self._form = samples.form._replace(any_size=any_size)
+        return samples
+
+    def _learn(self, samples: Samples, config: DeepConfig, watch: Watch) -> Table:
         from sksom._socom.nn.model import learn
 
-        seed, steps = self._draw_seed(), watch.steps(config.steps())
-        learned = learn(samples, config, steps, self.encoder, self.device, seed)
-        self._form = samples.form
-        self._design, self._weights = learned.design, learned.weights
-        self.history_, self.n_iter_ = learned.history, len(learned.history["loss"])
-        features = self._embed(samples, progress_bar=config.progress_bar)
-        self.map_ = self._final_map(config, learned.codebook, seed).fit(features)
+        seed, versions = self._draw_seed(), file_versions(samples)
+        network, codebook, history, encoded = learn(
+            samples,
+            config,
+            lambda: watch.steps(config.steps()),
+            self.encoder,
+            self.device,
+            seed,
+            (self._network, self.prototypes_) if config.warm else None,
+        )
+        self._design, self._weights, self._level_groups = network
+        if config.warm:
+            history = {
+                name: np.r_[self.history_[name], new] for name, new in history.items()
+            }
+        self.history_, self.n_iter_ = history, len(history["loss"])
+        self.map_ = self._final_map(config, codebook, seed).fit(encoded.features)
         self.prototypes_ = self.map_.prototypes_
         self.unit_coordinates_ = self.map_.unit_coordinates_
-        self._warn_of_collapse(features)
-        self._group_units(Table(features, samples.dtype))
+        self._warn_of_collapse(encoded.features)
+
+        self._space = None
+        if encoded.summaries is not None:
+            self._space = Space.fit(encoded.summaries, network.design.n_levels)
+        table = as_table(samples, encoded, self._space)
+        self._gallery = table.values.copy() if table.details is None else table.details
+        cache_of(self.map_).remember(versions, table)
+        self.__dict__.pop("paths_", None)
+        if samples.paths is not None:
+            self.paths_ = samples.paths
+        self._group_units(table)
+        return table
+
+    @property
+    def _network(self) -> Network:
+        return Network(self._design, self._weights, self._level_groups)
 
     def _samples(self, X: ArrayLike) -> Samples:
-        return later_samples(check_samples(self, X, reset=False), self._form)
+        return later_samples(check_samples(self, X, reset=False), self._form, self.channels)
 
     def _encode(self, X: ArrayLike) -> Table:
-        samples = self._samples(X)
-        squared = None if samples.form.is_image else samples.squared_from_center()
-        return Table(self._embed(samples), samples.dtype, squared_from_center=squared)
+        return self._embedder.table(self._samples(X))
 
-    def _embed(self, samples: Samples, **options: Any) -> Array:
-        require("torch", "SOCOMClusterer")
-        from sksom._socom.nn.model import embed
+    @property
+    def _embedder(self) -> Embedder:
+        bar, cache = progress_bar(self.verbose, late=True), cache_of(self.map_)
+        return Embedder(self._network, self._space, self.encoder, self.device, bar, cache)
 
-        model = self._design, self._weights, self.encoder, self.device
-        return embed(samples, *model, **options)
+    def _transformed(self, table: Table) -> Array:
+        if self._checked("output") == "embedding":
+            return table.values
+        result = self.__sksom_map__().transform(table, self.output)
+        return np.sqrt(result, out=result) if self.output == "distances" else result
 
     def _final_map(self, config: DeepConfig, codebook: Array, seed: int) -> ReSTMap:
         # Squared distances and one scale for all units make the energy's BMU eq. 1's.
@@ -381,5 +494,5 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
                 f"{left:.3g}, and {used} units are in use. Unless the samples are all "
                 "alike, raise agreement_weight or max_iter, or lower learning_rate.",
                 ConvergenceWarning,
-                stacklevel=4,
+                stacklevel=5,
             )

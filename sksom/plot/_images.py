@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import math
 from numbers import Integral
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
+from sksom._core.table import Table
 from sksom._core.types import Array
-from sksom._input.containers import indexable_rows
-from sksom._input.images import training_samples
+from sksom._exemplars import drawable, exemplars
+from sksom._input.image_collections import gathered
+from sksom._input.thumbnails import thumbnails
 from sksom._meta.unwrap import fitted_map, unwrap
-from sksom._restmap.fitted_map import EncoderInput
+from sksom._restmap.fitted_map import FittedMap
 from sksom.plot._canvas import Display, add_colorbar, grid_of, label_grid
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Larger images are thinned out, since no screen could show them.
-_MOSAIC_PIXELS = 4096
+# Larger images are shrunk, since no screen could show them.
+_MOSAIC_PIXELS = 2048
 
 
 class _TileDisplay(Display):
@@ -39,14 +41,19 @@ class _TileDisplay(Display):
         grid, (_, height, width, channels) = self.grid, self.images.shape
         stagger = width // 2 if grid.hexagonal and grid.rows > 1 else 0
         low, high = np.nanmin(self.images), np.nanmax(self.images)
-        mosaic = np.full((grid.rows * height, grid.cols * width + stagger, channels), low)
+        mosaic = np.full(
+            (grid.rows * height, grid.cols * width + stagger, channels), np.nan
+        )
         for row, images in enumerate(np.split(self.images, grid.rows)):
             left, top = stagger * (row % 2), row * height
             mosaic[top : top + height, left : left + grid.cols * width] = np.hstack(
                 list(images)
             )
         if channels == 3:
-            mosaic = np.nan_to_num((mosaic - low) / ((high - low) or 1), nan=1)
+            opacity = ~np.isnan(mosaic[..., :1])
+            mosaic = np.dstack(
+                [np.nan_to_num((mosaic - low) / ((high - low) or 1)), opacity]
+            )
         top, bottom = np.array([-0.5, grid.rows - 0.5]) * grid.row_height
         self.image_ = ax.imshow(
             mosaic,
@@ -108,6 +115,7 @@ class ExemplarDisplay(_TileDisplay):
     """The images nearest to each prototype, among those that fall on its unit.
 
     ``indices`` has their positions in X, a row for each unit, and -1 where it has too few.
+    On a deep map of photos, the least familiar twentieth of X are never shown.
 
     Examples
     --------
@@ -148,22 +156,32 @@ class ExemplarDisplay(_TileDisplay):
         Flat rows need ``image_shape``, unless a `SOCOMClusterer` knows it.
         """
         check_scalar(side, "side", Integral, min_val=1, max_val=16)
-        fitted = fitted_map(estimator)
-        grid = fitted.grid
-        units, distances = (column[:, 0] for column in fitted.find_bmus(X))
-        order = np.lexsort((distances, units))
-        ranks = np.arange(len(order)) - np.searchsorted(units[order], units[order])
-        shown = ranks < side**2
-        indices = np.full((grid.n_units, side**2), -1)
-        indices[units[order][shown], ranks[shown]] = order[shown]
+        fitted, X = fitted_map(estimator), gathered(X)
+        return cls.of_rows(fitted, X, fitted.read(X), side, image_shape, cmap).plot(ax)
 
-        images = _drawable(X, fitted.encoder_input, image_shape, indices.ravel())
-        step = -(-max(images.shape[1:3]) * side * max(grid.shape) // _MOSAIC_PIXELS)
-        images = images[:, ::step, ::step].astype(np.float32)
-        images[indices.ravel() < 0] = np.nan
+    @classmethod
+    def of_rows(
+        cls,
+        fitted: FittedMap,
+        X: Any,
+        table: Table,
+        side: int = 1,
+        image_shape: tuple[int, ...] | None = None,
+        cmap: str = "gray",
+    ) -> Self:
+        """Return the display, undrawn, for images that the map has read already."""
+        grid, indices = fitted.grid, exemplars(fitted, table, side**2)
+        shown = indices.ravel() >= 0
+        found = thumbnails(
+            drawable(X, fitted.encoder_input, image_shape),
+            indices.ravel()[shown],
+            max(_MOSAIC_PIXELS // (side * max(grid.shape)), 1),
+        )
+        images = np.full((len(shown), *found.shape[1:]), np.nan, np.float32)
+        images[shown] = found
         tiles = _tiled(images, side)
         tiles = tiles.reshape(*grid.shape, *tiles.shape[1:])
-        return cls(tiles, indices, topology=grid.topology, cmap=cmap).plot(ax)
+        return cls(tiles, indices, topology=grid.topology, cmap=cmap)
 
 
 def _tiled(images: Array, side: int) -> Array:
@@ -173,21 +191,3 @@ def _tiled(images: Array, side: int) -> Array:
     tiles = tiles.reshape(-1, side * height, side * width, channels)
     margin = (max(height // 12, 1) * (side > 1),) * 2
     return np.pad(tiles, [(0, 0), margin, margin, (0, 0)], constant_values=np.nan)
-
-
-def _drawable(
-    X: ArrayLike,
-    encoded: EncoderInput | None,
-    image_shape: tuple[int, ...] | None,
-    at: Array,
-) -> Array:
-    """Return some images with the channels last: three colours, or else one grey."""
-    images, channels = np.asarray(indexable_rows(X)), "auto"
-    shape = encoded.image_shape if encoded and image_shape is None else None
-    if encoded and shape and images.shape[1:] in [shape, (math.prod(shape),)]:
-        image_shape, channels = encoded
-    samples = training_samples(images, image_shape, channels)
-    if not samples.form.is_image:
-        raise ValueError("X has flat rows. Pass image_shape to draw them as images.")
-    chosen = samples.raw(at).transpose(0, 2, 3, 1)
-    return chosen[..., :3] if chosen.shape[3] in (3, 4) else chosen.mean(3, keepdims=True)

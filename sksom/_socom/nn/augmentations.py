@@ -17,7 +17,9 @@ _LOG_GAMMA, _FADING, _PATCH_SIDE = 0.9, 0.6, 0.5
 class Augmentations:
     """The built-in augmentations. They draw on the host, so all devices agree."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, keep_levels: bool) -> None:
+        """``keep_levels`` leaves colour and brightness alone, and only moves pixels."""
+        self._keep_levels = keep_levels
         self._generator = torch.Generator().manual_seed(seed)
 
     def figures(self, images: Tensor) -> Tensor:
@@ -41,6 +43,8 @@ class Augmentations:
         figure = functional.grid_sample(
             images - background, places + bends.permute(0, 2, 3, 1), align_corners=False
         )
+        if self._keep_levels:
+            return background + figure * ~self._patches(images)
         gamma, gain = self._uniform(images, _LOG_GAMMA, _FADING / 2)[..., None, None, None]
         faded = figure.abs().clamp(1e-6, 1) ** gamma.exp() * (1 - _FADING / 2 + gain)
         return background + figure.sign() * faded * ~self._patches(images)
@@ -63,6 +67,8 @@ class Augmentations:
             ],
         )
         images = functional.grid_sample(images, places.clamp(-1, 1), align_corners=True)
+        if self._keep_levels:
+            return images
         gray = images.mean(dim=1, keepdim=True)
         images = gray + (images - gray) * (1 + saturation[:, None, None, None])
         return (images * (1 + brightness[:, None, None, None])).clamp(0, 1)
@@ -94,10 +100,10 @@ class Augmentations:
         return torch.randn(shape, generator=self._generator).to(batch)
 
 
-def make_augmentation(views: Any, seed: int) -> Augmentation:
+def make_augmentation(views: Any, seed: int, *, keep_levels: bool = False) -> Augmentation:
     """Return the named built-in augmentation, or the user's with checks around it."""
     if isinstance(views, str):
-        return getattr(Augmentations(seed), views)
+        return getattr(Augmentations(seed, keep_levels), views)
 
     # torchvision would distort a whole batch in one and the same way.
     parts = views.modules() if isinstance(views, torch.nn.Module) else [views]

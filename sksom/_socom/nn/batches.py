@@ -2,77 +2,115 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from sksom._core.types import Array
 from sksom._socom.nn.encoders import Encoder
 from sksom._socom.nn.feed import Feed
+from sksom._socom.nn.heads import ResidualHead
 from sksom._socom.nn.pairs import directions, draw_pairs, find_neighbors
 from sksom._socom.params import DeepConfig
 
 # A round takes its pairs from one pool, which bounds the search for neighbours.
 _POOL_SAMPLES, _POOL_VALUES, _ROUND_STEPS = 8192, 2**26, 200
 _NEIGHBORS, _NEIGHBOR_SHARE = 5, 0.5
-# A frozen backbone's neighbours are better, and its few augmentations teach less.
-_FROZEN_POOL_SAMPLES, _FROZEN_AUGMENTATIONS = 4096, 2
-_FROZEN_NEIGHBORS, _FROZEN_NEIGHBOR_SHARE = 20, 0.9
+# A frozen backbone's neighbours are better, and best along its main axes.
+_FROZEN_NEIGHBORS, _NEIGHBOR_AXES = 20, 48
+# Each augmented copy costs one more pass of it.
+_AUGMENTED_SAMPLES, _AUGMENTED_COPIES, _AUGMENTED_NEIGHBOR_SHARE = 4096, 2, 0.9
+
+
+class Batch(NamedTuple):
+    features: Tensor  # for the contrastive loss, the halves are pairs
+    indices: Array
 
 
 class Batches:
-    """Yields features without end. For the contrastive loss, the halves are pairs."""
+    """Yields batches without end. ``inputs`` are the head's, if the backbone is frozen."""
 
-    def __init__(self, encoder: Encoder, feed: Feed, config: DeepConfig, seed: int) -> None:
-        self.encoder, self.feed, self.config = encoder, feed, config
+    def __init__(
+        self,
+        encoder: Encoder,
+        feed: Feed,
+        config: DeepConfig,
+        inputs: Array | None,
+        seed: int,
+    ) -> None:
+        self.encoder, self.feed, self.config, self.inputs = encoder, feed, config, inputs
         self.rng = np.random.default_rng(seed)
-        self.augmented = feed.augmented(config.views, seed)
+        self.augmented = feed.augmented(config.views, seed, keep_levels=config.keep_levels)
 
-    def __iter__(self) -> Iterator[Tensor]:
+    def __iter__(self) -> Iterator[Batch]:
+        if isinstance(head := self.encoder.head, ResidualHead):
+            head.raise_trust(np.inf if self.config.needs_copies else len(self.feed.samples))
+            if not self.config.warm:
+                pool, design = self._draw(_POOL_SAMPLES), self.feed.design
+                bands = design.channel_means if design.has_bands else None
+                head.find_axes(self._inputs(pool), bands)
         if not self.config.agreement_weight:
             return self._plain()
-        learning = any(p.requires_grad for p in self.encoder.backbone.parameters())
-        return self._paired() if learning else self._paired_from_cache()
+        return self._paired() if self.inputs is None else self._paired_from_cache()
 
-    def _plain(self) -> Iterator[Tensor]:
+    def _plain(self) -> Iterator[Batch]:
         self.encoder.start_training()
         while True:
-            yield self._features(self.feed.load(self._draw(self.config.batch_size)))
+            indices = self._draw(self.config.batch_size)
+            if self.inputs is None:
+                yield Batch(self._features(self.feed.load(indices)), indices)
+            else:
+                yield Batch(self.encoder.project(self._inputs(indices)), indices)
 
-    def _paired(self) -> Iterator[Tensor]:
-        size, trained = self.config.batch_size, False
+    def _paired(self) -> Iterator[Batch]:
+        size, augment = self.config.batch_size, self.augmented.augment
+        trained = self.config.warm or isinstance(self.encoder.head, ResidualHead)
         affordable = _POOL_VALUES // self.feed.load(np.arange(1)).numel()
         while True:
             pool = self._draw(max(min(_POOL_SAMPLES, affordable), size))
-            neighbors = self._neighbors(pool, trained)
+            loaded = self.feed.load(pool)
+            neighbors = self._neighbors(pool, loaded, trained)
             self.encoder.start_training()
             for _ in range(_ROUND_STEPS):
                 pairs = draw_pairs(neighbors, size, _NEIGHBOR_SHARE, self.rng)
-                yield self._features(self.augmented.load(pool[pairs]))
+                if augment and not self.augmented.augment_first:
+                    views = augment(loaded[pairs])
+                else:
+                    views = self.augmented.load(pool[pairs])
+                yield Batch(self._features(views), pool[pairs])
             trained = True
 
-    def _paired_from_cache(self) -> Iterator[Tensor]:
-        """Train the head on a frozen backbone's features of a few augmented copies."""
-        size = self.config.batch_size
-        pool = self._draw(max(_FROZEN_POOL_SAMPLES, size))
-        feeds = [self.feed] + [self.augmented] * _FROZEN_AUGMENTATIONS
-        cache = torch.stack([self._describe(pool, feed) for feed in feeds])
-        neighbors = find_neighbors(directions(cache[0]), _FROZEN_NEIGHBORS)
+    def _paired_from_cache(self) -> Iterator[Batch]:
+        """Train the head on a frozen backbone's features, and those of any copies."""
+        size, augments = self.config.batch_size, self.config.needs_copies
+        pool = self._draw(max(_AUGMENTED_SAMPLES if augments else _POOL_SAMPLES, size))
+        copies = range(_AUGMENTED_COPIES * augments)
+        cache = torch.stack(
+            [self._inputs(pool), *(self._encoded(pool, self.augmented) for _ in copies)]
+        )
+        if isinstance(head := self.encoder.head, ResidualHead):
+            points = functional.normalize(head.coordinates(cache[0])[:, :_NEIGHBOR_AXES])
+        else:
+            points = directions(cache[0])
+        neighbors = find_neighbors(points, _FROZEN_NEIGHBORS)
+        share = _AUGMENTED_NEIGHBOR_SHARE if augments else 1.0
         self.encoder.start_training()
         while True:
-            pairs = draw_pairs(neighbors, size, _FROZEN_NEIGHBOR_SHARE, self.rng)
+            pairs = draw_pairs(neighbors, size, share, self.rng)
             chosen = self.rng.integers(len(cache), size=len(pairs))
-            yield self.encoder.project(cache[chosen, pairs])
+            yield Batch(self.encoder.project(cache[chosen, pairs]), pool[pairs])
 
-    def _neighbors(self, pool: Array, trained: bool) -> Array:
+    def _neighbors(self, pool: Array, loaded: Tensor, trained: bool) -> Array:
         if self.config.kind == "table":
-            return find_neighbors(self.feed.load(pool), _NEIGHBORS)
+            return find_neighbors(loaded, _NEIGHBORS)
         # Pixels and features err in different ways, but a photo's pixels say little.
-        spaces = [self.feed.load(pool)] if self.config.kind == "figures" else []
+        spaces = [loaded] if self.config.kind == "figures" else []
         if trained:
             with torch.no_grad():
-                spaces.append(self.encoder.project(self._describe(pool, self.feed)))
+                spaces.append(self.encoder.project(self._encoded(pool, self.feed)))
         if not spaces:
             return np.arange(len(pool))[:, None]
         return find_neighbors(torch.cat([*map(directions, spaces)], dim=1), _NEIGHBORS)
@@ -82,17 +120,20 @@ class Batches:
         return np.sort(self.rng.choice(n_samples, min(size, n_samples), replace=False))
 
     def _features(self, batch: Tensor) -> Tensor:
-        with self._mixed_precision():
-            features = self.encoder.describe(batch)
-        return self.encoder.project(features.float())
+        return self.encoder.project(self._through_backbone(batch))
 
-    def _describe(self, pool: Array, feed: Feed) -> Tensor:
-        def describe(batch: Tensor) -> Tensor:
-            with self._mixed_precision():
-                return self.encoder.describe(batch).float()
+    def _inputs(self, indices: Array) -> Tensor:
+        if self.inputs is None:
+            return self._encoded(indices, self.feed)
+        return torch.from_numpy(self.inputs[indices]).to(self.feed.device)
 
+    def _encoded(self, pool: Array, feed: Feed) -> Tensor:
         self.encoder.eval()
-        return torch.cat([*feed.map(describe, pool)])
+        return torch.cat([*feed.map(self._through_backbone, pool)])
+
+    def _through_backbone(self, batch: Tensor) -> Tensor:
+        with self._mixed_precision():
+            return self.encoder(batch)[0]
 
     def _mixed_precision(self) -> AbstractContextManager:
         """Use bfloat16 where the hardware has it. Emulated, it is slower than float32."""

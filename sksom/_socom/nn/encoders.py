@@ -10,21 +10,29 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sksom._backends.devices import require
-from sksom._socom.nn.small_maps import speed_up_small_maps
+from sksom._socom.nn.heads import HIDDEN_WIDTH, ResidualHead, plain_head
+from sksom._socom.nn.resizing import resized
+from sksom._socom.nn.timm_models import Timm
 from sksom._socom.params import Design
 
-_HIDDEN_WIDTH = 256
 # Layers take their first weights from torch's global generator, which threads share.
 _INITIALIZING = threading.RLock()
+# The contrast of a blank image: about one level of a byte.
+_LEAST_CONTRAST = 0.004
 
 
 class Encoder(nn.Module):
-    """A backbone, and a head that puts its features on a sphere of few dimensions."""
+    """A backbone, and a head that puts its features on a sphere of few dimensions.
+
+    A sample's summary keeps what the head throws away: the direction of the backbone's
+    features, and an image's `levels_of`.
+    """
+
+    narrowing: Tensor | None
 
     def __init__(self, design: Design, module: Any, *, pretrained: bool) -> None:
         super().__init__()
-        self.input_size = design.input_size
+        self.design = design
         if design.backbone is None:
             self.backbone = copy.deepcopy(module).to("cpu", torch.float32)
         elif design.backbone == "mlp":
@@ -32,33 +40,47 @@ class Encoder(nn.Module):
         elif design.backbone == "conv":
             self.backbone = _conv(design.sample_shape[0])
         else:
-            self.backbone = _Timm(design.backbone, design.sample_shape[0], pretrained)
+            self.backbone = Timm(design, pretrained)
         # The user's module may call view(), which needs the usual layout.
         ours = design.backbone not in (None, "mlp")
         self._layout = torch.channels_last if ours else torch.contiguous_format
-        self.head = None
-        self.n_features = self._probe(design)
-        if design.embedding_size is not None:
-            self.head = nn.Sequential(
-                nn.Linear(self.n_features, _HIDDEN_WIDTH, bias=False),
-                nn.BatchNorm1d(_HIDDEN_WIDTH),
-                nn.ReLU(),
-                nn.Linear(_HIDDEN_WIDTH, design.embedding_size),
-            )
-            self.n_features = design.embedding_size
+        width = self._probe(design)
+        self.n_features = design.embedding_size or width
+        kept = min(width, design.summary_size or width)
+        self.head: nn.Module | None = None
+        if design.embedding_size and design.residual_head:
+            n_inputs = kept + design.n_levels
+            self.head = ResidualHead(n_inputs, design.n_levels, design.embedding_size)
+        elif design.embedding_size:
+            self.head = plain_head(width, design.embedding_size)
+        # Random axes keep all distances alike, also in directions that training never saw.
+        axes = torch.randn(width, kept) / kept**0.5 if kept < width else None
+        self.register_buffer("narrowing", axes)
 
-    def forward(self, batch: Tensor) -> Tensor:
-        return self.project(self.describe(batch))
+    def forward(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+        """Return what the head takes, and the summaries."""
+        features = self.describe(batch).to(batch.dtype)
+        with torch.autocast(batch.device.type, enabled=False):
+            summaries = functional.normalize(features)
+            if self.narrowing is not None:
+                summaries = summaries @ self.narrowing
+            if self.design.n_levels:
+                summaries = torch.cat([summaries, levels_of(batch)], dim=1)
+        return summaries if isinstance(self.head, ResidualHead) else features, summaries
 
     def describe(self, batch: Tensor) -> Tensor:
         """Return the backbone's features."""
-        if self.input_size is not None and batch.shape[2:] != self.input_size:
-            batch = functional.interpolate(batch, self.input_size, mode="bilinear")
+        if self.design.input_size is not None:
+            batch = resized(batch, self.design.input_size, self.design.enlarging)
         batch = batch.contiguous(memory_format=self._layout)
         return self.backbone(batch).flatten(1)
 
-    def project(self, features: Tensor) -> Tensor:
-        return features if self.head is None else functional.normalize(self.head(features))
+    def project(self, inputs: Tensor) -> Tensor:
+        return inputs if self.head is None else functional.normalize(self.head(inputs))
+
+    @property
+    def is_frozen(self) -> bool:
+        return not any(p.requires_grad for p in self.backbone.parameters())
 
     def move_to(self, device: torch.device, dtype: torch.dtype) -> None:
         self.to(device, dtype)
@@ -96,9 +118,17 @@ class Encoder(nn.Module):
         except (RuntimeError, AssertionError, AttributeError) as error:
             raise ValueError(
                 f"The encoder gives no tensor for a batch of shape {tuple(batch.shape)}"
-                + (f", resized to {self.input_size}" if self.input_size else "")
+                + (f", resized to {design.input_size}" if design.input_size else "")
                 + f": {error}. Set input_size, or choose another encoder."
             ) from error
+
+
+def levels_of(images: Tensor) -> Tensor:
+    """Return each channel's mean, and then the logarithms of contrast and sharpness."""
+    contrast = images.std(dim=(2, 3), correction=0).mean(dim=1) + _LEAST_CONTRAST
+    steps = sum(images.diff(dim=axis).abs().sum(dim=(1, 2, 3)) for axis in (2, 3))
+    sharpness = (steps / (2 * images[0].numel()) + _LEAST_CONTRAST) / contrast
+    return torch.column_stack([images.mean(dim=(2, 3)), contrast.log(), sharpness.log()])
 
 
 def build_encoder(
@@ -120,52 +150,9 @@ def seeded_globals(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def fixed_input_size(name: str) -> tuple[int, ...] | None:
-    """Return the size that a timm model insists on, such as a transformer's."""
-    timm = require("timm", f"encoder={name!r}")
-    if not (timm.is_model(name) or ":" in name):  # as in "local-dir:" and "hf-hub:"
-        raise ValueError(
-            f"encoder={name!r} is unknown. Use 'conv', 'mlp', a torch module, or a name "
-            "from timm.list_models(pretrained=True)."
-        )
-    config = None if ":" in name else timm.get_pretrained_cfg(name)
-    return tuple(config.input_size[1:]) if config and config.fixed_input_size else None
-
-
-class _Timm(nn.Module):
-    """A timm model without its classifier, fed as it was when it was trained."""
-
-    mean: Tensor
-    deviation: Tensor
-
-    def __init__(self, name: str, n_channels: int, pretrained: bool) -> None:
-        super().__init__()
-        timm = require("timm", f"encoder={name!r}")
-        try:
-            self.model = timm.create_model(
-                name, pretrained=pretrained, num_classes=0, in_chans=n_channels
-            )
-        except Exception as error:  # the hub's client raises many unrelated types
-            if not pretrained:
-                raise
-            raise OSError(
-                f"The pretrained weights of {name!r} could not be loaded from Hugging "
-                f"Face: {error} Check the connection, or use encoder='conv', which needs "
-                "no download."
-            ) from error
-        speed_up_small_maps(self.model)
-        for attribute, key in [("mean", "mean"), ("deviation", "std")]:
-            values = torch.tensor(self.model.pretrained_cfg.get(key, [0.5]))
-            values = values if len(values) == n_channels else values.mean()
-            self.register_buffer(attribute, values.reshape(-1, 1, 1))
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.model((images - self.mean) / self.deviation)
-
-
 def _mlp() -> nn.Module:
     def layer() -> nn.Module:
-        return nn.Sequential(nn.LazyLinear(_HIDDEN_WIDTH), nn.GELU())
+        return nn.Sequential(nn.LazyLinear(HIDDEN_WIDTH), nn.GELU())
 
     return nn.Sequential(nn.Flatten(), layer(), layer())
 
@@ -182,11 +169,13 @@ def _conv(n_channels: int) -> nn.Module:
 
 def _blocks(backbone: nn.Module) -> list[list[nn.Parameter]]:
     """Return the parameters in groups, from the input to the output."""
-    if isinstance(backbone, _Timm):
-        from timm.models import group_parameters
-
-        matcher = backbone.model.group_matcher(coarse=True)
-        return list(group_parameters(backbone.model, matcher, return_values=True).values())
-    blocks = [backbone.parameters(recurse=False)]
-    blocks += [child.parameters() for child in backbone.children()]
-    return [block for block in map(list, blocks) if block]
+    if isinstance(backbone, Timm):
+        blocks, least_matrices = backbone.stages(), 2
+    else:
+        children = [child.parameters() for child in backbone.children()]
+        found = map(list, [backbone.parameters(recurse=False), *children])
+        blocks, least_matrices = [block for block in found if block], 1
+    # A final norm or projection is no stage, and goes with the one before it.
+    while len(blocks) > 1 and sum(p.ndim > 1 for p in blocks[-1]) < least_matrices:
+        blocks[-2:] = [blocks[-2] + blocks[-1]]
+    return blocks

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from sksom._backends.array.smoothing import Smoother
 from sksom._backends.array.torch import TorchArrays
 from sksom._core.types import Array
 from sksom._socom.nn.batches import Batches
 from sksom._socom.nn.encoders import Encoder, seeded_globals
-from sksom._socom.nn.feed import Feed
 from sksom._socom.nn.loss import contrastive_loss, map_loss
 from sksom._socom.params import DeepConfig
 
@@ -33,28 +33,35 @@ class Trained(NamedTuple):
 
 
 def train(
-    encoder: Encoder, feed: Feed, config: DeepConfig, radii: Iterable[float], seed: int
+    batches: Batches,
+    radii: Iterable[float],
+    codes: Tensor | None,
+    start: Array | None,
+    seed: int,
 ) -> Trained:
-    """Change the encoder in place, and return the codebook that learned with it."""
-    codebook = nn.init.xavier_uniform_(
-        torch.empty(config.grid.n_units, encoder.n_features, dtype=torch.float32),
-        generator=torch.Generator().manual_seed(seed),
-    )
+    """Change the encoder in place, and return the codebook that learned with it.
+
+    ``codes`` are what level groups add to each sample's features.
+    """
+    encoder, feed, config = batches.encoder, batches.feed, batches.config
+    codebook = torch.empty(config.grid.n_units, encoder.n_features, dtype=torch.float32)
+    if start is None:
+        nn.init.xavier_uniform_(codebook, generator=torch.Generator().manual_seed(seed))
+    else:
+        codebook.copy_(torch.tensor(start))
     codebook = codebook.to(feed.device).requires_grad_()
-    encoder.freeze(config.trainable)
-    encoder.move_to(feed.device, torch.float32)
     optimizer, pace = _optimizer(encoder, codebook, config)
     records, used_radii = [], []
-    arrays = TorchArrays(np.dtype(np.float32), feed.device)
-    batches = iter(Batches(encoder, feed, config, seed))
+    arrays, stream = TorchArrays(np.dtype(np.float32), feed.device), iter(batches)
     # Dropout and the user's augmentations draw from the global generators.
     with seeded_globals(seed, feed.device), torch.enable_grad():
         for step, radius in enumerate(radii):
             if step < _NORM_STEPS:  # or a short fit would keep the initial statistics
                 encoder.set_norm_momentum(1 / (step + 1))
-            features = next(batches)
+            features, indices = next(stream)
+            placed = features if codes is None else normalize(features + codes[indices])
             neighborhood = config.grid.neighborhood(radius)
-            on_map = map_loss(features, codebook, Smoother(neighborhood, arrays))
+            on_map = map_loss(placed, codebook, Smoother(neighborhood, arrays))
             contrastive = torch.zeros_like(on_map)
             if config.agreement_weight:
                 contrastive = contrastive_loss(features, config.temperature)
@@ -63,7 +70,7 @@ def train(
             loss.backward()
             optimizer.step()
             pace.step()
-            variance = features.var(dim=0, correction=0).sum()
+            variance = placed.var(dim=0, correction=0).sum()
             records.append(torch.stack([loss, on_map, contrastive, variance]).detach())
             used_radii.append(radius)
             if step % _CHECK_STEPS == 0:
@@ -84,8 +91,10 @@ def _optimizer(
 ) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler]:
     """Return the optimiser, with a learning rate that rises and then falls to 0."""
     rate, adam = config.learning_rate, config.solver == "adam"
+    backbone = [p for p in encoder.backbone.parameters() if p.requires_grad]
     groups: list[dict] = [
-        {"params": [p for p in encoder.parameters() if p.requires_grad]},
+        {"params": backbone, "lr": rate * config.backbone_speed},
+        {"params": list(encoder.head.parameters()) if encoder.head else []},
         {"params": [codebook], "lr": _CODEBOOK_SPEED * rate if adam else rate},
     ]
     optimizer: torch.optim.Optimizer
