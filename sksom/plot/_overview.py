@@ -9,15 +9,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier
 
+from sksom._input.image_collections import gathered
 from sksom._meta.unwrap import fitted_map, outermost
-from sksom._profiles import read_property, units_of
+from sksom._profiles import read_columns, read_property, units_of
 from sksom.metrics import u_matrix
 from sksom.plot._borders import MapDisplay, clusters_to_draw
 from sksom.plot._canvas import PanelDisplay
+from sksom.plot._images import ExemplarDisplay
 from sksom.plot._labels import ClassDisplay, ClusterDisplay, class_counts
 from sksom.plot._planes import PropertyDisplay
 from sksom.plot._training import HistoryDisplay
-from sksom.plot._unit_values import most_telling, plane_of_rows, planes_of
+from sksom.plot._unit_values import Plane, most_telling, plane_of_rows, planes_of
 from sksom.plot._values import HitsDisplay, UMatrixDisplay, hits_of
 
 if TYPE_CHECKING:
@@ -28,6 +30,8 @@ _PANELS, _MOST_PIE_CLASSES = 6, 20
 
 class OverviewDisplay(PanelDisplay):
     """U-matrix, hits, groups, an outcome, the most telling columns, and training.
+
+    A deep map of images shows each unit's most typical image in place of columns.
 
     Examples
     --------
@@ -42,7 +46,7 @@ class OverviewDisplay(PanelDisplay):
     def from_estimator(
         cls,
         estimator: BaseEstimator,
-        X: ArrayLike | None = None,
+        X: Any = None,
         y: ArrayLike | None = None,
         *,
         ax: Axes | Sequence[Axes] | None = None,
@@ -53,6 +57,11 @@ class OverviewDisplay(PanelDisplay):
         """
         fitted, clusters = fitted_map(estimator), clusters_to_draw(estimator, "auto")
         grid, topology = fitted.grid, fitted.grid.topology
+        encoded, images = fitted.encoder_input, []
+        if encoded and encoded.image_shape and X is not None:
+            given = gathered(X)
+            X = fitted.read(given)  # encoding takes long, so all panels share it
+            images = [ExemplarDisplay.of_rows(fitted, given, X)]
         maps: list[MapDisplay] = [
             UMatrixDisplay(u_matrix(estimator), topology=topology),
             HitsDisplay(hits_of(estimator, X), topology=topology),
@@ -67,7 +76,8 @@ class OverviewDisplay(PanelDisplay):
             if X is None:
                 raise ValueError("Classes are drawn from X and y together, but X is None.")
             maps.append(_outcome(estimator, X, y))
-        planes, room = planes_of(estimator), _PANELS - len(maps)
+        planes = _planes_of_a_deep_map(estimator, X) if encoded else planes_of(estimator)
+        room = _PANELS - len(maps)
         # Training gives way where there are more planes than room for them.
         history = [HistoryDisplay(fitted.history, n_iter=fitted.n_iter)]
         history *= room > 2 or len(planes) <= room
@@ -75,7 +85,22 @@ class OverviewDisplay(PanelDisplay):
         maps += [PropertyDisplay.of_plane(plane, grid) for plane in planes]
         for panel in maps if clusters is not None else []:
             panel.with_clusters(clusters)
-        return cls([*maps, *history]).plot(ax)
+        return cls([*images, *maps, *history]).plot(ax)
+
+
+def _planes_of_a_deep_map(estimator: BaseEstimator, X: Any) -> list[Plane]:
+    """Its own features mean nothing to a reader, so a table's columns stand in."""
+    fitted, planes = fitted_map(estimator), []
+    if X is None or not (columns := read_columns(estimator, X)):
+        return []
+    units, n_units = units_of(estimator, X), fitted.grid.n_units
+    for column in columns:
+        plane = plane_of_rows(column, units, n_units)
+        compared = (
+            plane.values if plane.levels else column.standardized().means(units, n_units)
+        )
+        planes.append(plane._replace(features=np.nan_to_num(compared).reshape(n_units, -1)))
+    return planes
 
 
 def _outcome(estimator: BaseEstimator, X: Any, y: Any) -> MapDisplay:
