@@ -11,11 +11,13 @@ from sksom._base import Estimator, is_auto
 from sksom._callbacks import Watch
 from sksom._core.types import Array
 from sksom._input.frames import check_names
+from sksom._input.image_collections import names_images
 from sksom._meta.unwrap import fitted_map, seeded_clone
 from sksom._migrations import upgrade_wrapper
 from sksom._restmap.estimator import ReSTMap
 from sksom._restmap.params import CONSTRAINTS as MAP_CONSTRAINTS
 from sksom._sklearn_compat import HasMethods
+from sksom._socom.estimator import SOCOMClusterer
 
 CONSTRAINTS: dict[str, list[Any]] = {
     "estimator": [None, HasMethods(["fit", "predict"])],
@@ -48,12 +50,14 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
         return tags
 
     def _new_map(
-        self, n_units: float, seed: int, radius_end: float = _RADIUS_END
+        self, X: Any, n_units: float, seed: int, radius_end: float = _RADIUS_END
     ) -> BaseEstimator:
         """Return `estimator` unfitted, or else a square map of about so many units."""
         if self.estimator is None:
             side = min(max(round(n_units**0.5), 2), _LONGEST_SIDE)
-            shape = (side, side) if is_auto(self.grid_shape) else self.grid_shape
+            shape: Any = (side, side) if is_auto(self.grid_shape) else self.grid_shape
+            if names_images(X):
+                return SOCOMClusterer(shape, random_state=seed)
             return ReSTMap(shape, radius_end=radius_end, random_state=seed)
         if not is_auto(self.grid_shape):
             raise ValueError(

@@ -34,7 +34,7 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
     ----------
     estimator : map, Pipeline that ends in one, or None, default=None
         Is cloned and fitted, unless it is in a `FrozenEstimator`. None is a `ReSTMap` with
-        about 12 * sqrt(n_samples) units.
+        about 12 * sqrt(n_samples) units. For image files it is a `SOCOMClusterer`.
     unlabeled : number, str or None, default=None
         The value of `y` that marks a row without a label, such as -1, "?" or NaN. These
         rows still train the map.
@@ -98,7 +98,7 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         check_classification_targets(labels)
         n_units = 12 * table.shape[0] ** 0.5
         with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
-            self._fit_map(self._new_map(n_units, self._draw_seed()), table, watch)
+            self._fit_map(self._new_map(table, n_units, self._draw_seed()), table, watch)
             self.classes_, codes = np.unique(labels, return_inverse=True)
             fitted = fitted_map(self.estimator_)
             Xt = fitted.read(table)

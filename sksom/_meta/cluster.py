@@ -15,6 +15,7 @@ from sksom._core.agglomeration import usual_copies
 from sksom._core.grouping import numbered_by_size
 from sksom._core.types import Array
 from sksom._input.containers import indexable_rows
+from sksom._input.image_collections import names_images
 from sksom._input.tabular import matrix_of
 from sksom._meta.base import CONSTRAINTS, MapWrapper
 from sksom._meta.unwrap import fitted_map, seeded_clone
@@ -41,6 +42,7 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
         Is cloned and fitted, unless it is in a `FrozenEstimator`. None is a `ReSTMap` with
         a unit for 3 distinct rows, up to 30x30, and ``radius_end=0.3``. With more than 3
         features it has at most 6 * sqrt(n_samples) units, and ``radius_end=0.45``.
+        For image files, None is a `SOCOMClusterer`.
     n_clusters : int or "auto", default="auto"
         "auto" makes all such splits. Data without any is one cluster.
     clusterer : scikit-learn clusterer or None, default=None
@@ -110,7 +112,7 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
         wanted = None if is_auto(self.n_clusters) else int(self.n_clusters)
         with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
             n_units, radius = self._default_map(table, wanted)
-            som = self._fit_map(self._new_map(n_units, seed, radius), table, watch)
+            som = self._fit_map(self._new_map(table, n_units, seed, radius), table, watch)
             fitted = fitted_map(som)
             Xt = fitted.read(table)
             units = (
@@ -139,7 +141,7 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
     def _default_map(self, X: Any, n_clusters: int | None) -> tuple[float, float]:
         """Return the number of units and the final radius."""
         n_rows = X.shape[0]
-        if self.estimator is None and n_rows <= _MOST_COUNTED_ROWS:
+        if self.estimator is None and n_rows <= _MOST_COUNTED_ROWS and not names_images(X):
             # With a unit for every distinct row, each chance gap would show.
             values = matrix_of(X)
             with np.errstate(all="ignore"):  # the map refuses infinity, with its reason

@@ -99,7 +99,7 @@ class SOMImputer(OneToOneFeatureMixin, TransformerMixin, MapWrapper):
         self._validate_params()
         table = indexable_rows(X)
         with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
-            som = self._new_map(_UNITS * table.shape[0] ** 0.5, self._draw_seed())
+            som = self._new_map(table, _UNITS * table.shape[0] ** 0.5, self._draw_seed())
             fitted = fitted_map(self._fit_map(som, table, watch))
             self._restored(fitted.prototypes)
             refitted = None if is_frozen(som) else unwrap(self.estimator_)[1]

@@ -47,7 +47,7 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, MapWrapper):
     ----------
     estimator : map, Pipeline that ends in one, or None, default=None
         Is cloned and fitted, unless it is in a `FrozenEstimator`. None is a `ReSTMap` with
-        a unit for 8 rows, up to 40x40.
+        a unit for 8 rows, up to 40x40. For image files it is a `SOCOMClusterer`.
     grid_shape : (int, int) or "auto", default="auto"
         The size of the default map, if `estimator` is None.
     random_state : int, RandomState or None, default=None
@@ -98,7 +98,7 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, MapWrapper):
         )
         check_consistent_length(X, targets)
         with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
-            som = self._new_map(X.shape[0] / _ROWS_PER_UNIT, self._draw_seed())
+            som = self._new_map(X, X.shape[0] / _ROWS_PER_UNIT, self._draw_seed())
             fitted = fitted_map(self._fit_map(som, X, watch))
             self._target_shape, self._n_blended = targets.shape[1:], BLENDED_UNITS
             table = fitted.read(X)

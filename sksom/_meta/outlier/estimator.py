@@ -21,6 +21,7 @@ from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._core.wander import Wander
 from sksom._input.containers import indexable_rows, is_frame, like_frame, pick_rows
+from sksom._input.image_collections import names_images
 from sksom._meta.base import CONSTRAINTS, MapWrapper
 from sksom._meta.outlier.expectation import expected_rows
 from sksom._meta.outlier.fit import Settings, fit_regime
@@ -48,7 +49,8 @@ _ROWS_PER_UNIT = 5
 
 
 def _can_stream(detector: "SOMOutlierDetector") -> bool:
-    return detector.estimator is None or isinstance(last_step(detector.estimator), ReSTMap)
+    estimator = getattr(detector, "estimator_", detector.estimator)
+    return estimator is None or isinstance(last_step(estimator), ReSTMap)
 
 
 class SOMOutlierDetector(OutlierMixin, MapWrapper):
@@ -63,6 +65,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         Is cloned and fitted. None is a `ReSTMap` with about 8 * sqrt(n_samples) units, or
         far fewer for dirty data. A fitted map in a `FrozenEstimator` is only
         calibrated, so give `fit` rows that it has not seen.
+        For image files, None is a `SOCOMClusterer`.
     grid_shape : (int, int) or "auto", default="auto"
         The size of the default map, if `estimator` is None.
     contamination : float in (0, 0.5] or "auto", default="auto"
@@ -174,6 +177,8 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
             self._all_or_nothing(),
             watching(self, X, y, 1, params, "partial_fit") as watch,
         ):
+            if self.estimator is None and names_images(rows):
+                raise ValueError("A deep map cannot follow a stream of images. Call fit.")
             if not self.__sklearn_is_fitted__():
                 regime = self._first_regime(rows, watch)
                 regime = begun(regime, on_host(regime.fitted.read(rows).values))
@@ -278,22 +283,23 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
             self.false_alarm_rate if is_auto(self.contamination) else self.contamination
         )
 
-    def _template(self, n_rows: int) -> tuple[BaseEstimator, Settings]:
+    def _template(self, X: Any) -> tuple[BaseEstimator, Settings]:
+        n_rows = X.shape[0]
         seed, dirty = self._draw_seed(), not is_auto(self.contamination)
         n_units = min(
             (_DIRTY_UNITS if dirty else _UNITS) * n_rows**0.5, n_rows / _ROWS_PER_UNIT
         )
-        return self._new_map(n_units, seed), Settings(
+        return self._new_map(X, n_units, seed), Settings(
             self.criterion, self._rate, dirty, seed
         )
 
     def _first_regime(self, X: Any, watch: Watch) -> Regime:
-        template, settings = self._template(X.shape[0])
+        template, settings = self._template(X)
         return fit_regime(template, X, settings, partial(self._fit_map, watch=watch))
 
     def _later_regime(self, rows: Any) -> Regime:
         """Fit a new map on preprocessed rows, and put it behind that preprocessing."""
-        template, settings = self._template(rows.shape[0])
+        template, settings = self._template(rows)
         regime = fit_regime(last_step(template), rows, settings, ReSTMap.fit)
         if (names := fitted_map(self.estimator_).feature_names) is not None:
             regime.estimator.feature_names_in_ = names
