@@ -1,54 +1,70 @@
-"""Groups of images that their colour, or the levels of their bands, set wholly apart.
+"""Groups of images that their colour, or the levels of their bands, set clearly apart.
 
 Networks are trained to ignore levels. Where those alone sort the images, they are the
 first thing that the map should show.
 """
 
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.cluster.hierarchy import fcluster, ward
 from scipy.sparse.csgraph import connected_components
-from sklearn.metrics import pairwise_distances_argmin
-from sklearn.neighbors import kneighbors_graph
+from scipy.spatial.distance import cdist
+from scipy.special import bdtr
 
 from sksom._core.sampling import spread_evenly
 from sksom._core.types import Array
 
-_MOST_COMPARED = 2000
-# A group holds all of its images' nearest neighbours. With fewer, chance gaps would count.
-_LEAST_NEIGHBORS, _NEIGHBOR_SHARE = 15, 0.02
+_MOST_COMPARED, _MOST_PIECES, _LEAST_IMAGES = 2000, 24, 10
 # As a share of the range. It hides the steps between few levels, and merges near copies.
 _BLUR = 0.01
-_LEAST_COVERED = 0.8
+# Between two groups the density falls below this share of the lower peak, beyond chance.
+_VALLEY, _CHANCE = 0.25, 1e-3
 # Features have length 1, so groups whose codes are this long cannot overlap.
 _CODE_LENGTH = 1.5
 
 
 class LevelGroups(NamedTuple):
-    means: Array  # the channels' means of some training images
-    groups: Array  # of those images
-    codes: Array  # what each group adds to the features
+    centers: Array  # of pieces of the groups, as the channels' means
+    codes: Array  # what each piece's group adds to the features
 
     def codes_of(self, means: Array) -> Array:
-        return self.codes[self.groups[pairwise_distances_argmin(means, self.means)]]
+        return self.codes[cdist(means, self.centers).argmin(axis=1)]
 
 
 def find_level_groups(means: Array, n_features: int) -> LevelGroups | None:
-    """Return the groups, if no images lie between them. Ordinary photos have none."""
+    """Return the groups, if next to no images lie between them. Most photos have none."""
     means = means[spread_evenly(len(means), _MOST_COMPARED)]
-    count = max(_LEAST_NEIGHBORS, int(_NEIGHBOR_SHARE * len(means)))
-    if len(means) < 2 * (count + 1):
-        return None
-    blurred = means + _BLUR * np.random.default_rng(0).normal(size=means.shape)
-    links = kneighbors_graph(blurred, count)
-    # A stray between two groups has neighbours in both, but is nobody's neighbour itself.
-    pieces = connected_components(links, connection="strong")[1]
-    inside = np.bincount(pieces)[pieces] > count
-    if inside.mean() < _LEAST_COVERED:
-        return None
-    n_groups, groups = connected_components(links[inside][:, inside], directed=False)
-    if not 2 <= n_groups <= 2 * n_features:
-        return None
+    means = means + _BLUR * np.random.default_rng(len(means)).normal(size=means.shape)
+    tree, found, most = ward(means), None, 1
     # The last features vary least, so the codes disturb them least.
     axes = np.eye(n_features, dtype=np.float32)[::-1]
-    return LevelGroups(means[inside], groups, _CODE_LENGTH * np.r_[axes, -axes][:n_groups])
+    for n_pieces in range(2, min(len(means) // _LEAST_IMAGES, _MOST_PIECES) + 1):
+        pieces = fcluster(tree, n_pieces, "maxclust")
+        large = np.flatnonzero(np.bincount(pieces) >= _LEAST_IMAGES)
+        centers = np.array([means[pieces == piece].mean(axis=0) for piece in large])
+        n_groups, groups = connected_components(_joined(means, centers), directed=False)
+        if most < n_groups <= 2 * n_features:
+            most, found = (
+                n_groups,
+                LevelGroups(centers, _CODE_LENGTH * np.r_[axes, -axes][groups]),
+            )
+    return found
+
+
+def _joined(points: Array, centers: Array) -> Array:
+    """Tell which pairs of centres have no clear valley on the way between them."""
+    nearest = cdist(points, centers).argmin(axis=1)
+    joined = np.zeros((len(centers), len(centers)), bool)
+    for a, b in combinations(range(len(centers)), 2):
+        way = centers[b] - centers[a]
+        along = (points[(nearest == a) | (nearest == b)] - centers[a]) @ way / (way @ way)
+        # The stretch around each end is twice as long as that in the middle.
+        peak = min(np.sum(abs(along - end) < 1 / 4) for end in (0, 1))
+        middle = np.sum(abs(along - 1 / 2) < 1 / 8)
+        chance = bdtr(middle, middle + peak, 1 / 3)
+        if not np.any(abs(along - 1 / 2) < 1 / 5):  # a wide gap shows with fewer images
+            chance = (5 / 9) ** peak
+        joined[a, b] = 2 * middle > _VALLEY * peak or chance > _CHANCE
+    return joined
