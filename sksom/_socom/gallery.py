@@ -19,8 +19,10 @@ _EVENING = 0.5
 # A level counts this much beside one feature. Its deviation is at least a byte's step.
 _LEVEL_WEIGHT, _LEAST_LEVEL_DEVIATION = 1.5, 0.004
 # Density is measured at so many neighbours, or at this share of a small collection. Their
-# first quarter is left out: the image itself, its copies, or others odd in the same way.
+# first quarter is left out: the image itself, and others odd in the same way.
 _NEIGHBORS, _NEIGHBOR_SHARE = 12, 1 / 8
+# Closer images count as one, or a few blank frames would be the densest place of all.
+_COPY_DISTANCE = 0.1
 _MOST_SAMPLES, _BLOCK_VALUES = 30_000, 2**21
 # Of a collection of photos, this share is too odd to stand for a unit.
 ODD_SHARE = 0.05
@@ -34,17 +36,17 @@ class Space(NamedTuple):
     evening: float
     scales: Array
     ranks: tuple[int, int]
-    stride: int  # of the training images that the density goes by
+    # The density goes by a stride through the training images, less these copies.
+    stride: int
+    copies: Array
 
     @classmethod
     def fit(cls, summaries: Array, n_levels: int) -> Self:
         some = summaries[spread_evenly(len(summaries), _MOST_SAMPLES)]
         center = some.mean(axis=0, dtype=np.float64).astype(np.float32)
-        last = int(np.clip(_NEIGHBOR_SHARE * len(summaries), 2, _NEIGHBORS))
-        ranks = max(last // 4, 1), last
-        stride = -(-len(summaries) // _MOST_SAMPLES)
-        unscaled = cls(center, n_levels, _EVENING, np.ones_like(center), ranks, stride)
-        features, levels = np.hsplit(unscaled.details(some), [-n_levels])
+        ones = np.ones_like(center)
+        space = cls(center, n_levels, _EVENING, ones, (0, 1), 1, np.zeros(0, np.intp))
+        features, levels = np.hsplit(space.details(some), [-n_levels])
         # Blank frames must not widen its scale.
         spreads = np.subtract(*np.quantile(levels, [0.84, 0.16], axis=0)) / 2
         usual = np.r_[
@@ -53,9 +55,13 @@ class Space(NamedTuple):
             ),
             spreads.clip(_LEAST_LEVEL_DEVIATION) / _LEVEL_WEIGHT,
         ]
-        return unscaled._replace(
-            scales=(usual * (2 * len(usual)) ** 0.5).astype(np.float32)
-        )
+        space = space._replace(scales=(usual * (2 * len(usual)) ** 0.5).astype(np.float32))
+        stride = -(-len(summaries) // _MOST_SAMPLES)
+        is_copy = _repeats_an_earlier(space.details(summaries[::stride]))
+        n_distinct = int(np.sum(~is_copy))
+        last = min(int(np.clip(_NEIGHBOR_SHARE * n_distinct, 2, _NEIGHBORS)), n_distinct)
+        ranks = min(max(last // 4, 1), last - 1), last
+        return space._replace(ranks=ranks, stride=stride, copies=np.flatnonzero(is_copy))
 
     def details(self, summaries: Array) -> Array:
         details = summaries - self.center
@@ -69,12 +75,22 @@ class Space(NamedTuple):
         """Return the nearest-neighbour estimate, up to a constant."""
         gallery = gallery[:: self.stride]
         norms, (first, last) = np.einsum("ij,ij->i", gallery, gallery), self.ranks
+        norms[self.copies] = np.inf
         squared = np.einsum("ij,ij->i", details, details).astype(np.float64)
         for part in gen_batches(len(details), max(_BLOCK_VALUES // len(gallery), 1)):
             found = np.partition(norms - 2 * details[part] @ gallery.T, last - 1)[:, :last]
             squared[part] += np.sort(found)[:, first:].mean(axis=1)
         # The floor is above rounding, so that many copies of an image all score alike.
         return -details.shape[1] / 2 * np.log(squared.clip(1e-4))
+
+
+def _repeats_an_earlier(details: Array) -> Array:
+    norms, found = np.einsum("ij,ij->i", details, details), np.empty(len(details), bool)
+    for part in gen_batches(len(details), max(_BLOCK_VALUES // len(details), 1)):
+        squared = norms[: part.stop] - 2 * details[part] @ details[: part.stop].T
+        close = squared < _COPY_DISTANCE**2 - norms[part, None]
+        found[part] = np.tril(close, part.start - 1).any(axis=1)
+    return found
 
 
 def nearest(gallery: Array, queries: Array | None, count: int) -> tuple[Array, Array]:
