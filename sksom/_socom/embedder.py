@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -30,15 +30,10 @@ class Cache:
             self.positions = {version: at for at, version in enumerate(versions)}
             self.table = table._replace(values=table.values.copy())
 
-    def recall(self, samples: Samples) -> Table | None:
-        """Return the rows of training files, if X has no others and none has changed."""
-        if self.table is None or not (versions := file_versions(samples)):
-            return None
-        at = np.array([self.positions.get(version, -1) for version in versions])
-        details = self.table.details
-        if at.min() < 0 or details is None:
-            return None
-        return _with_details(self.table.values[at], details[at])
+    def recall(self, samples: Samples) -> Array:
+        """Return each sample's row, or -1 unless it is an unchanged training file."""
+        versions = file_versions(samples) if self.positions else []
+        return np.array([self.positions.get(version, -1) for version in versions], np.intp)
 
 
 _CACHES: WeakKeyDictionary[Any, Cache] = WeakKeyDictionary()
@@ -69,9 +64,14 @@ class Embedder:
     cache: Cache
 
     def table(self, samples: Samples) -> Table:
-        return self.cache.recall(samples) or as_table(
-            samples, self.encode(samples), self.space
-        )
+        known, rows = self.cache.table, self.cache.recall(samples)
+        if known is None or known.details is None or not np.any(rows >= 0):
+            return as_table(samples, self.encode(samples), self.space)
+        features, details = known.values[rows], known.details[rows]
+        if len(new := np.flatnonzero(rows < 0)):
+            others = self.table(replace(samples, X=samples.X.take(new)))
+            features[new], details[new] = others.values, others.details
+        return _with_details(features, details)
 
     def encode(self, samples: Samples, views: str | None = None) -> Encoded:
         """Encode the samples, or one fixed augmented copy of each."""
