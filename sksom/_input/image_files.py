@@ -69,6 +69,11 @@ def check_file(path: str) -> bool:
     return color
 
 
+def white_of_file(path: Any) -> int:
+    with _opened(os.fspath(path)) as image:
+        return 2**16 - 1 if image.mode[0] in "IF" else 255
+
+
 def decode_file(path: str, side: int) -> Array:
     """Return the pixels. Large images shrink, to no less than twice ``side``."""
     with _opened(path) as image:

@@ -19,7 +19,14 @@ from sksom._input.channels import (
 )
 from sksom._input.checks import working_dtype
 from sksom._input.image_collections import Collection, Picture
-from sksom._input.pixel_range import check_range, gain_between, robust_range, white_of
+from sksom._input.image_files import is_path, white_of_file
+from sksom._input.pixel_range import (
+    FOURTEEN_BITS,
+    check_range,
+    gain_between,
+    robust_range,
+    white_of,
+)
 
 _INSPECTED_VALUES, _SLAB_VALUES = 2**23, 2**21
 _INSPECTED_SAMPLES, _RANGE_SAMPLES = 2048, 16
@@ -134,8 +141,6 @@ def training_samples(
     X: Array | Collection, image_shape: Any, channels: str, side: int = DECODED_SIDE
 ) -> Samples:
     """Find the layout and the range of the training data."""
-    if len(X) < 2:
-        raise ValueError("A deep map needs at least 2 samples, but got n_samples=1.")
     if isinstance(X, Collection):
         form = _form_of_collection(X, channels, max(side, DECODED_SIDE))
     else:
@@ -147,6 +152,8 @@ def training_samples(
     if form.is_image:
         darkest, scale = robust_range(Samples(X, form, channels).extremes(some))
         offset = np.array([darkest])
+        if (form.white or 0) > FOURTEEN_BITS >= darkest + scale:
+            form = form._replace(white=None)
     else:
         rows = np.asarray(X)[some].astype(np.float64)
         offset = np.median(rows, axis=0)
@@ -171,12 +178,19 @@ def later_samples(X: Array | Collection, form: Form, channels: str) -> Samples:
             f"The map was fitted on samples of shape {form.shape}, but those in X have "
             f"{X.shape[1:] or 'any'}. Resize them, and give a single one as X[None]."
         )
-    # Files have a known white, and would have to be decoded once more.
-    if form.is_image and not (form.white and samples.paths is not None):
+    if form.is_image and not _has_training_white(X, form):
         some = inspected(len(X), 1, _RANGE_SAMPLES)
         dtype = next(samples.slabs(some[:1])).pixels.dtype
         check_range(samples.extremes(some), dtype, form.offset[0], form.scale)
     return samples
+
+
+def _has_training_white(X: Array | Collection, form: Form) -> bool:
+    """Such images are on the training scale, however bright or dark they are."""
+    first = X[0] if isinstance(X, Collection) else X
+    if is_path(first):
+        return form.white == white_of_file(first)
+    return isinstance(first, np.ndarray) and white_of(first) == (form.white or 0)
 
 
 def _in_layout(X: Array | Collection, form: Form) -> Form | None:

@@ -124,7 +124,8 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
         The nearest prototype, or the BMU by eq. 1. Can be changed after `fit`.
     warm_start : bool, default=False
         Whether `fit` trains the fitted encoder and map further, for `max_iter` more steps
-        at the final radius. X may be other images, and `trainable` may change.
+        at the final radius. `trainable` may change. X may be other images, which then
+        are the training images for `paths_`, `kneighbors` and `score_samples`.
     device : str, default="auto"
         "cpu", "cuda", "cuda:1", "mps", or "auto" for the best one present.
     random_state : int, RandomState or None, default=None
@@ -379,6 +380,10 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
         warm = self.warm_start and self.__sklearn_is_fitted__()
         with self._all_or_nothing():
             samples = self._samples(X) if warm else self._first_samples(X)
+            if len(samples) < 2:
+                raise ValueError(
+                    "A deep map needs at least 2 samples, but got n_samples=1."
+                )
             shape = check_grid_shape(self.grid_shape, self.embedding_size or 1)
             grid = Grid.named(shape, self.topology)
             config = make_config(self, grid, samples, self.kind_, warm)
