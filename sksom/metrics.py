@@ -24,8 +24,14 @@ from sklearn.utils import (
 
 from sksom._core.table import Table
 from sksom._core.types import Array
-from sksom._input.containers import indexable_rows, pick_rows
-from sksom._meta.unwrap import fitted_map, outermost, seeded_clone, trained_columns
+from sksom._input.containers import pick_rows
+from sksom._meta.unwrap import (
+    fitted_map,
+    outermost,
+    rows_for,
+    seeded_clone,
+    trained_columns,
+)
 from sksom._restmap.fitted_map import FittedMap
 
 __all__ = [
@@ -173,7 +179,7 @@ def cluster_stability(
     """
     check_scalar(n_resamples, "n_resamples", Integral, min_val=1)
     model: Any = getattr(estimator, "best_estimator_", estimator)
-    rows, rng = indexable_rows(trained_columns(model, X)), check_random_state(random_state)
+    rows, rng = rows_for(model, trained_columns(model, X)), check_random_state(random_state)
     if (n_clusters := getattr(outermost(model), "n_clusters_", None)) is None:
         raise ValueError("cluster_stability needs a SOMClusterer or a SOCOMClusterer.")
     labels, matches = model.predict(rows), np.zeros(n_clusters)

@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 from sksom._backends.devices import is_instance, is_tensor, on_host
 from sksom._core.types import Array
 from sksom._input.checks import working_dtype
-from sksom._input.image_collections import Collection, gathered
+from sksom._input.image_collections import Collection
 from sksom._sklearn_compat import safe_indexing
 
 
@@ -59,7 +59,7 @@ def refuse_lazy(X: Any) -> None:
 
 def indexable_rows(X: Any) -> Any:
     """Return X in a form whose rows can be counted and picked; data frames stay frames."""
-    X = gathered(in_memory(X))
+    X = in_memory(X)
     if is_frame(X) or isinstance(X, Collection):
         return X
     if sparse.issparse(X):

@@ -107,11 +107,9 @@ def gathered(X: Any, *, text_is_paths: bool = False) -> Any:
 
 
 def names_images(X: Any) -> bool:
-    """Tell whether indexable rows are a collection of images, or image files' names."""
-    if isinstance(X, Collection):
-        return True
-    first = X[0] if isinstance(X, np.ndarray) and X.ndim == 1 and len(X) else None
-    return is_path(first) and has_image_suffix(first)
+    """Tell whether X is a list of the names of image files."""
+    items = _listed(X)
+    return bool(items) and is_path(items[0]) and has_image_suffix(items[0])
 
 
 def _listed(X: Any) -> Any:
@@ -169,6 +167,9 @@ def _are_alike(items: Any) -> bool:
 
 def _loaded(item: Any) -> Any:
     if is_instance(item, "PIL.Image", "Image"):
+        # Loading would keep the pixels of every image that was opened but not yet used.
+        if getattr(item, "tile", None) and item.filename and not item.tell():
+            return item.filename
         try:
             item.load()
         except OSError as error:

@@ -11,8 +11,8 @@ from sksom._base import Estimator, is_auto
 from sksom._callbacks import Watch
 from sksom._core.types import Array
 from sksom._input.frames import check_names
-from sksom._input.image_collections import names_images
-from sksom._meta.unwrap import fitted_map, seeded_clone
+from sksom._input.image_collections import Collection
+from sksom._meta.unwrap import fitted_map, rows_for, seeded_clone
 from sksom._migrations import upgrade_wrapper
 from sksom._restmap.estimator import ReSTMap
 from sksom._restmap.params import CONSTRAINTS as MAP_CONSTRAINTS
@@ -49,6 +49,9 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
         tags.input_tags.sparse = inner.input_tags.sparse
         return tags
 
+    def _rows(self, X: Any) -> Any:
+        return rows_for(self.estimator, X)
+
     def _new_map(
         self, X: Any, n_units: float, seed: int, radius_end: float = _RADIUS_END
     ) -> BaseEstimator:
@@ -56,7 +59,7 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
         if self.estimator is None:
             side = min(max(round(n_units**0.5), 2), _LONGEST_SIDE)
             shape: Any = (side, side) if is_auto(self.grid_shape) else self.grid_shape
-            if names_images(X):
+            if isinstance(X, Collection):
                 return SOCOMClusterer(shape, random_state=seed)
             return ReSTMap(shape, radius_end=radius_end, random_state=seed)
         if not is_auto(self.grid_shape):
@@ -72,11 +75,17 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
             unfitted.fit(X, None)
         self.estimator_ = unfitted
         self._record_columns(X)
+        self._record_paths(X)
         return unfitted
 
     def _record_columns(self, X: Any) -> None:
         flat = X[:1].reshape(1, -1) if len(X.shape) > 2 else X  # images count their values
         check_names(self, flat, reset=True)
+
+    def _record_paths(self, X: Any) -> None:
+        self.__dict__.pop("paths_", None)
+        if isinstance(X, Collection) and X.paths is not None:
+            self.paths_ = X.paths
 
     def _check_columns(self, X: Any) -> None:
         check_is_fitted(self)

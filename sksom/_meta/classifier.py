@@ -13,7 +13,6 @@ from sklearn.utils.multiclass import check_classification_targets
 from sksom._base import PublicModule
 from sksom._callbacks import watching
 from sksom._core.types import Array
-from sksom._input.containers import indexable_rows
 from sksom._meta.base import CONSTRAINTS, MapWrapper
 from sksom._meta.linear import BLENDED_UNITS, Linear, blend_of, complete_rows
 from sksom._meta.unwrap import fitted_map
@@ -50,6 +49,8 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
     unit_labels_ : ndarray of shape (n_units,)
     unit_proba_ : ndarray of shape (n_units, n_classes)
         The probabilities at each unit's centre.
+    paths_ : ndarray of shape (n_samples,)
+        The training files in order. Only if X was image files or a folder.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had column names.
@@ -91,7 +92,7 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
             raise ValueError(
                 "SOMClassifier requires y to be passed, but the target y is None."
             )
-        table = indexable_rows(X)
+        table = self._rows(X)
         labels, labeled = self._known_labels(y)
         check_consistent_length(table, labeled)
         assert_all_finite(labels, input_name="y")
@@ -141,11 +142,10 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
     ) -> float:
         """Return the accuracy on the rows that have a label."""
         labels, labeled = self._known_labels(y)
-        check_consistent_length(X, labeled, sample_weight)
+        predicted = self.predict(X)
+        check_consistent_length(predicted, labeled, sample_weight)
         weights = None if sample_weight is None else np.asarray(sample_weight)[labeled]
-        return float(
-            accuracy_score(labels, self.predict(X)[labeled], sample_weight=weights)
-        )
+        return float(accuracy_score(labels, predicted[labeled], sample_weight=weights))
 
     def _known_labels(self, y: ArrayLike) -> tuple[Array, Array]:
         """Return the labels that are not the marker, and which rows have them."""

@@ -14,8 +14,7 @@ from sksom._callbacks import watching
 from sksom._core.agglomeration import usual_copies
 from sksom._core.grouping import numbered_by_size
 from sksom._core.types import Array
-from sksom._input.containers import indexable_rows
-from sksom._input.image_collections import names_images
+from sksom._input.image_collections import Collection
 from sksom._input.tabular import matrix_of
 from sksom._meta.base import CONSTRAINTS, MapWrapper
 from sksom._meta.unwrap import fitted_map, seeded_clone
@@ -68,6 +67,8 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
     cluster_scores_ : dict
         For each number of clusters, the summed evidence of its splits. "auto" takes the
         highest, and a near second is a fair choice too.
+    paths_ : ndarray of shape (n_samples,)
+        The training files in order. Only if X was image files or a folder.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had column names.
@@ -108,7 +109,7 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
     def fit(self, X: ArrayLike, y: object = None, **params: Any) -> Self:
         """Fit the map and group its units. `y` is ignored."""
         self._validate_params()
-        table, seed = indexable_rows(X), self._draw_seed()
+        table, seed = self._rows(X), self._draw_seed()
         wanted = None if is_auto(self.n_clusters) else int(self.n_clusters)
         with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
             n_units, radius = self._default_map(table, wanted)
@@ -141,7 +142,11 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
     def _default_map(self, X: Any, n_clusters: int | None) -> tuple[float, float]:
         """Return the number of units and the final radius."""
         n_rows = X.shape[0]
-        if self.estimator is None and n_rows <= _MOST_COUNTED_ROWS and not names_images(X):
+        if (
+            self.estimator is None
+            and n_rows <= _MOST_COUNTED_ROWS
+            and not isinstance(X, Collection)
+        ):
             # With a unit for every distinct row, each chance gap would show.
             values = matrix_of(X)
             with np.errstate(all="ignore"):  # the map refuses infinity, with its reason

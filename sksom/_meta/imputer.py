@@ -18,7 +18,7 @@ from sksom._core.types import Array
 from sksom._encoding.cells import raw_table
 from sksom._encoding.refill import refilled
 from sksom._input.checks import working_dtype
-from sksom._input.containers import indexable_rows, is_frame
+from sksom._input.containers import is_frame
 from sksom._input.filling import filled_like
 from sksom._input.frames import recorded_labels
 from sksom._input.tabular import as_checked, matrix_of
@@ -97,7 +97,7 @@ class SOMImputer(OneToOneFeatureMixin, TransformerMixin, MapWrapper):
     def fit(self, X: ArrayLike, y: object = None, **params: Any) -> Self:
         """Fit the map, on complete and incomplete rows alike. `y` is ignored."""
         self._validate_params()
-        table = indexable_rows(X)
+        table = self._rows(X)
         with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
             som = self._new_map(table, _UNITS * table.shape[0] ** 0.5, self._draw_seed())
             fitted = fitted_map(self._fit_map(som, table, watch))

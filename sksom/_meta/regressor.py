@@ -20,7 +20,6 @@ from sksom._core.grid import Grid
 from sksom._core.local_models import LocalModels, fit_local_models
 from sksom._core.table import Table
 from sksom._core.types import Array
-from sksom._input.containers import indexable_rows
 from sksom._meta.base import CONSTRAINTS, MapWrapper
 from sksom._meta.linear import BLENDED_UNITS, Linear, blend_of, complete_rows, main_inputs
 from sksom._meta.unwrap import fitted_map
@@ -56,6 +55,8 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, MapWrapper):
     Attributes
     ----------
     estimator_ : the fitted map
+    paths_ : ndarray of shape (n_samples,)
+        The training files in order. Only if X was image files or a folder.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had column names.
@@ -93,7 +94,7 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, MapWrapper):
                 "SOMRegressor requires y to be passed, but the target y is None."
             )
         X, targets = (
-            indexable_rows(X),
+            self._rows(X),
             check_array(y, dtype=np.float64, ensure_2d=False, input_name="y"),
         )
         check_consistent_length(X, targets)

@@ -16,8 +16,16 @@ from sksom._base import Estimator
 from sksom._core.types import Array
 from sksom._encoding.encoder import TableEncoder
 from sksom._encoding.table_code import TableCode
-from sksom._input.containers import column_labels, is_frame, like_frame, pick_columns
+from sksom._input.containers import (
+    column_labels,
+    in_memory,
+    indexable_rows,
+    is_frame,
+    like_frame,
+    pick_columns,
+)
 from sksom._input.frames import label_text, recorded_labels
+from sksom._input.image_collections import gathered, names_images
 from sksom._restmap.fitted_map import DeepMapEstimator, FittedMap, MapEstimator
 
 
@@ -137,6 +145,20 @@ def with_map(estimator: BaseEstimator, som: BaseEstimator) -> BaseEstimator:
 
 def last_step(estimator: BaseEstimator) -> BaseEstimator:
     return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+
+
+def rows_for(estimator: Any, X: Any) -> Any:
+    """Return X in a form whose rows can be counted and picked. None is a default map."""
+    if isinstance(estimator, FrozenEstimator):
+        return rows_for(estimator.estimator, X)
+    if isinstance(estimator, Pipeline):
+        return rows_for(estimator[0] or "passthrough", X)
+    if isinstance(estimator, Estimator) and hasattr(estimator, "estimator"):
+        return rows_for(estimator.estimator, X)
+    if estimator is None or isinstance(estimator, DeepMapEstimator):
+        X = gathered(in_memory(X))
+        X = gathered(X, text_is_paths=estimator is not None or names_images(X))
+    return indexable_rows(X)
 
 
 def learns_an_encoder(estimator: BaseEstimator) -> bool:

@@ -20,8 +20,8 @@ from sksom._core.remoteness import CenterGuard
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._core.wander import Wander
-from sksom._input.containers import indexable_rows, is_frame, like_frame, pick_rows
-from sksom._input.image_collections import names_images
+from sksom._input.containers import is_frame, like_frame, pick_rows
+from sksom._input.image_collections import Collection
 from sksom._meta.base import CONSTRAINTS, MapWrapper
 from sksom._meta.outlier.expectation import expected_rows
 from sksom._meta.outlier.fit import Settings, fit_regime
@@ -88,6 +88,8 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         In a stream, that of the present regime.
     offset_ : float
         Rows that score lower are flagged.
+    paths_ : ndarray of shape (n_samples,)
+        The training files in order. Only if X was image files or a folder.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had column names.
@@ -145,9 +147,10 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
     def fit(self, X: ArrayLike, y: object = None, **params: Any) -> Self:
         """Fit the map and set the threshold. `y` is ignored."""
         self._validate_params()
-        rows = indexable_rows(X)
+        rows = self._rows(X)
         with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
             self._set_stream(Stream([self._first_regime(rows, watch)], np.zeros(0, bool)))
+            self._record_paths(rows)  # the map has not seen them all
         return self
 
     @available_if(_can_stream)
@@ -172,12 +175,12 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         self
         """
         self._validate_params()
-        rows = indexable_rows(X)
+        rows = self._rows(X)
         with (
             self._all_or_nothing(),
             watching(self, X, y, 1, params, "partial_fit") as watch,
         ):
-            if self.estimator is None and names_images(rows):
+            if self.estimator is None and isinstance(rows, Collection):
                 raise ValueError("A deep map cannot follow a stream of images. Call fit.")
             if not self.__sklearn_is_fitted__():
                 regime = self._first_regime(rows, watch)
