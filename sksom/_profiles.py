@@ -103,7 +103,12 @@ def read_columns(
     Where the estimator has a `TableEncoder`, its columns are read as that reads them.
     """
     encoded = fitted_map(estimator).encoder_input
-    if encoded and encoded.image_shape and positions is None:
+    if (
+        encoded
+        and encoded.image_shape
+        and len(getattr(X, "shape", ())) != 2
+        and positions is None
+    ):
         return []  # pixels are no columns to describe
     X, code = raw_table(X), table_code(estimator)
     labels, columns = labels_of(X), []

@@ -82,7 +82,7 @@ def describe_clusters(estimator: BaseEstimator, X: Any) -> Any:
             f"{t.name}: {t.text(t.values[at])} (all: {t.text(t.overall)})"
             for t in telling_traits(candidates, at, _TELLING_TRAITS)
         )
-        or "like the table as a whole"
+        or "like the table as a whole" * bool(traits)
         for at in range(len(clusters))
     ]
     leading = {"cluster": clusters, "size": sizes, "share": sizes / sizes.sum()}

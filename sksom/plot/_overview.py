@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier
 
 from sksom._input.image_collections import gathered
-from sksom._meta.unwrap import fitted_map, outermost
+from sksom._meta.unwrap import fitted_map, outermost, preprocess, trained_columns, unwrap
 from sksom._profiles import read_columns, read_property, units_of
 from sksom.metrics import u_matrix
 from sksom.plot._borders import MapDisplay, clusters_to_draw
@@ -57,14 +57,20 @@ class OverviewDisplay(PanelDisplay):
         """
         fitted, clusters = fitted_map(estimator), clusters_to_draw(estimator, "auto")
         grid, topology = fitted.grid, fitted.grid.topology
-        encoded, images = fitted.encoder_input, []
+        encoded, images, rows = fitted.encoder_input, [], X
         if encoded and encoded.image_shape and X is not None:
-            given = gathered(X)
-            X = fitted.read(given)  # encoding takes long, so all panels share it
-            images = [ExemplarDisplay.of_rows(fitted, given, X)]
+            X = gathered(X)
+            given, deep = (
+                preprocess(estimator, trained_columns(estimator, X)),
+                unwrap(estimator)[1],
+            )
+            rows = fitted_map(deep).read(
+                given
+            )  # encoding takes long, so the panels share it
+            images = [ExemplarDisplay.of_rows(fitted, given, rows)]
         maps: list[MapDisplay] = [
             UMatrixDisplay(u_matrix(estimator), topology=topology),
-            HitsDisplay(hits_of(estimator, X), topology=topology),
+            HitsDisplay(hits_of(estimator, rows), topology=topology),
         ]
         outer = outermost(estimator)
         if (groups := getattr(outer, "unit_labels_", None)) is not None:
@@ -75,7 +81,8 @@ class OverviewDisplay(PanelDisplay):
         if y is not None:
             if X is None:
                 raise ValueError("Classes are drawn from X and y together, but X is None.")
-            maps.append(_outcome(estimator, X, y))
+            is_label = np.ndim(y) == 0 or isinstance(y, tuple)
+            maps.append(_outcome(estimator, X if is_label else rows, y))
         planes = _planes_of_a_deep_map(estimator, X) if encoded else planes_of(estimator)
         room = _PANELS - len(maps)
         # Training gives way where there are more planes than room for them.
@@ -91,7 +98,8 @@ class OverviewDisplay(PanelDisplay):
 def _planes_of_a_deep_map(estimator: BaseEstimator, X: Any) -> list[Plane]:
     """Its own features mean nothing to a reader, so a table's columns stand in."""
     fitted, planes = fitted_map(estimator), []
-    if X is None or not (columns := read_columns(estimator, X)):
+    of_images = fitted.encoder_input and fitted.encoder_input.image_shape
+    if X is None or of_images or not (columns := read_columns(estimator, X)):
         return []
     units, n_units = units_of(estimator, X), fitted.grid.n_units
     for column in columns:

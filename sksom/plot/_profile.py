@@ -70,6 +70,8 @@ class ProfileDisplay(Display):
         Columns that the map was not trained on, such as an outcome, are among those.
         """
         clusters, sizes, traits = cluster_traits(estimator, X)
+        if not traits:
+            raise ValueError("X has no columns to show. For images, use ExemplarDisplay.")
         if features is None:
             traits = _most_telling(traits, len(clusters), input_labels(estimator))
         else:
