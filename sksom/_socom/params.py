@@ -133,7 +133,6 @@ class DeepConfig(NamedTuple):
     trainable: str | int
     views: Any
     needs_copies: bool  # whether even a frozen backbone encodes augmented copies
-    keep_levels: bool
     agreement_weight: float
     map_weight: float
     temperature: float
@@ -233,7 +232,6 @@ def make_config(
         trainable=trainable,
         views=views,
         needs_copies=kind != "photos" or not is_auto(params.views),
-        keep_levels=design.has_bands,
         agreement_weight=params.agreement_weight / total_weight,
         map_weight=params.map_weight / total_weight,
         temperature=float(unless_auto(params.temperature, 0.35 if general else 0.25)),

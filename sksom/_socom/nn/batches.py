@@ -37,13 +37,13 @@ class Batches:
         self,
         encoder: Encoder,
         feed: Feed,
+        augmented: Feed,
         config: DeepConfig,
         inputs: Array | None,
         seed: int,
     ) -> None:
         self.encoder, self.feed, self.config, self.inputs = encoder, feed, config, inputs
-        self.rng = np.random.default_rng(seed)
-        self.augmented = feed.augmented(config.views, seed, keep_levels=config.keep_levels)
+        self.augmented, self.rng = augmented, np.random.default_rng(seed)
 
     def __iter__(self) -> Iterator[Batch]:
         if isinstance(head := self.encoder.head, ResidualHead):

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sksom._core.types import Array
 from sksom._input.images import Samples, Slab
+from sksom._socom.level_groups import LevelGroups
 from sksom._socom.nn.augmentations import Augmentation, make_augmentation
 from sksom._socom.nn.resizing import resized
 from sksom._socom.params import Design
@@ -34,7 +35,8 @@ class Feed:
     # Users' augmentations get images at their own size. Ours save time by coming second.
     augment_first: bool = False
 
-    def augmented(self, views: Any, seed: int, *, keep_levels: bool) -> "Feed":
+    def augmented(self, views: Any, seed: int, groups: LevelGroups | None) -> "Feed":
+        keep_levels = self.design.has_bands or groups is not None
         augment = make_augmentation(views, seed, keep_levels=keep_levels)
         return replace(self, augment=augment, augment_first=callable(views))
 

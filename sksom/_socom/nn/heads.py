@@ -43,7 +43,8 @@ class ResidualHead(nn.Module):
     def forward(self, summaries: Tensor) -> Tensor:
         coordinates = self.coordinates(summaries)
         given = functional.normalize(coordinates[:, : self.size])
-        return given + self.trust * functional.normalize(self.learned(coordinates))
+        learned = functional.normalize(self.learned(coordinates))
+        return given + self.trust * learned + 1e-6  # equal images need a direction too
 
     def coordinates(self, summaries: Tensor) -> Tensor:
         return functional.normalize((summaries - self.center) @ self.axes)

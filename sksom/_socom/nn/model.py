@@ -63,8 +63,8 @@ def learn(
             means = _channel_means(feed, summaries, config.progress_bar)
             groups = groups if start else find_level_groups(means, design.embedding_size)
             codes = groups and torch.from_numpy(groups.codes_of(means)).to(place)
-        config = config._replace(keep_levels=design.has_bands or bool(groups))
-        batches = Batches(encoder, feed, config, inputs, seed)
+        augmented = feed.augmented(config.views, seed, groups)
+        batches = Batches(encoder, feed, augmented, config, inputs, seed)
         codebook, history = train(batches, radii(), codes, start and start[1], seed)
 
         weights = {
@@ -99,8 +99,7 @@ class Loaded:
         design = self.encoder.design
         feed = Feed(samples, design, self.place, self.dtype)
         if views is not None:
-            keep_levels = design.has_bands or bool(self.level_groups)
-            feed = feed.augmented(views, 0, keep_levels=keep_levels)
+            feed = feed.augmented(views, 0, self.level_groups)
         with plain_torch(self.place):
             return _encoded(feed, self.encoder, self.level_groups, progress_bar)
 
