@@ -49,18 +49,23 @@ def raw():
 
 def deep():
     X, models = load_digits().data[:60], []
+    X[::2] += 16  # two level groups
     som = SOCOMClusterer(
         (2, 3), n_clusters=2, embedding_size=4, max_iter=100, pretrained=False
     )
-    for encoder, shape in [("mlp", None), ("conv", (8, 8)), ("test_resnet", (8, 8))]:
-        model = (
-            clone(som).set_params(encoder=encoder, image_shape=shape, random_state=0).fit(X)
-        )
+    images = {"image_shape": (8, 8)}
+    frozen = {"trainable": "none", "views": "photos", "input_size": 32}
+    for options in [
+        {"encoder": "mlp"},
+        images | {"encoder": "conv"},
+        images | frozen | {"encoder": "test_resnet"},
+    ]:
+        model = clone(som).set_params(random_state=0, **options).fit(X)
         for weights in model._weights.values():
             if weights.size > 256:  # three levels make the file small
                 step = 1.5 * weights.std()
                 weights[...] = np.rint(weights / step).clip(-1, 1) * step + 0.0
-        models.append(model)
+        models.append(pickle.loads(pickle.dumps(model)))  # without the network it has built
     return lzma.compress(pickled(X[:6], models))
 
 
