@@ -11,10 +11,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pictures import photos, saved, tiny
 from PIL import Image
 from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from torch.utils.data import DataLoader, TensorDataset
 from torchvision.datasets import ImageFolder
 
 from sksom import (
+    ReSTMap,
     SOMClassifier,
     SOMClusterer,
     SOMOutlierDetector,
@@ -213,13 +216,59 @@ def test_the_usual_ranges_give_the_same_features(training):
         (PHOTOS / 127.5 - 1, PHOTOS),
         (PHOTOS, PHOTOS * np.int32(257)),
         (PHOTOS * np.uint16(16), PHOTOS),
+        (PHOTOS * np.uint16(39), PHOTOS / 255),
+        (PHOTOS / 255, PHOTOS * np.uint16(39)),
+        (PHOTOS / 127.5 - 1, PHOTOS / 255),
+        (PHOTOS, [Image.fromarray(photo[..., 0] * np.uint16(16)) for photo in PHOTOS]),
     ],
 )
 def test_another_range_is_named(training, later):
     som = tiny().fit(training)
     with pytest.raises(ValueError, match=r"range of \S+ to \S+, but those in X have"):
         som.predict(later)
-    assert len(som.predict(0 * later)) == len(later)
+    assert len(som.predict(0 * np.array(later))) == len(later)
+
+
+def test_overshoot_and_bright_images_are_on_the_training_scale(fitted):
+    beyond = PHOTOS / 255
+    beyond[0, 0, 0] = 1.1, -0.1, 0
+    assert_allclose(fitted.transform(beyond)[1:], fitted.transform(PHOTOS)[1:], atol=1e-4)
+    detector = SOMOutlierDetector(tiny(), random_state=0).fit(PHOTOS // 12)
+    assert detector.predict(PHOTOS[PHOTOS.mean(axis=(1, 2, 3)).argmax(), None]) == -1
+
+
+def test_opened_images_stay_unloaded(folder, fitted):
+    images = [Image.open(path) for path in sorted(folder.rglob("*.png"))]
+    fitted.predict(images)
+    assert all(image.tile for image in images)
+
+
+def test_the_wrappers_know_all_their_files(folder):
+    paths, y = sorted(map(str, folder.rglob("*.png"))), np.arange(40) % 2
+    for wrapper in [SOMClusterer, SOMOutlierDetector, SOMClassifier, SOMRegressor]:
+        assert wrapper(tiny()).fit(folder, y).paths_.tolist() == paths
+    classifier = SOMClassifier(tiny()).fit(folder, y)
+    assert classifier.score(folder, y) == np.mean(classifier.predict(PHOTOS) == y)
+
+
+def test_a_pipelines_own_input_is_left_alone(rng):
+    records = [{"x": rng.normal(size=3), "b": at} for at in range(30)]
+    flat = FunctionTransformer(lambda rows: np.array([[*r["x"], r["b"]] for r in rows]))
+    clusterer = SOMClusterer(make_pipeline(flat, ReSTMap((2, 2)))).fit(records)
+    assert clusterer.estimator_[-1].n_features_in_ == 4
+
+
+def test_the_overview_takes_flat_images_with_a_label_and_a_single_image():
+    frame = pd.DataFrame(PHOTOS.reshape(40, -1)).rename(columns=str)
+    som = tiny(image_shape=(24, 24, 3)).fit(frame)
+    shaping = FunctionTransformer(
+        lambda X: X.iloc[:, :-1].to_numpy().reshape(-1, 24, 24, 3)
+    )
+    frame["label"] = np.arange(40) % 2
+    for model, X in [(som, frame), (make_pipeline(shaping, tiny()).fit(frame), frame)]:
+        overview = plot.OverviewDisplay.from_estimator(model, X, "label")
+        assert overview.ax_[0].get_title() == "Most typical images"
+    assert plot.ExemplarDisplay.from_estimator(som, PHOTOS[:1]).indices.max() == 0
 
 
 def test_the_wrappers_measures_and_plots_take_them(folder, fitted):
@@ -269,7 +318,7 @@ def test_a_file_is_encoded_again_only_if_it_has_changed(tmp_path, monkeypatch):
         patch.setattr("sksom._input.image_files.decode_file", None)
         assert_allclose(som.transform(paths[::-3]), expected[::-3], atol=1e-4)
     Image.fromarray(PHOTOS[7]).save(paths[0])
-    assert_allclose(som.transform(paths)[0], expected[7], atol=1e-4)
+    assert_allclose(som.transform(paths), expected[[7, *range(1, 40)]], atol=1e-4)
 
 
 def test_memory_does_not_grow_with_the_pixels_of_a_collection(tmp_path):

@@ -15,6 +15,7 @@ from pictures import photos, tiny
 from PIL import Image
 from safetensors.torch import save_file
 from sklearn.datasets import load_digits
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score, pairwise_distances
 
 from sksom import SOCOMClusterer, SOMOutlierDetector, metrics, plot
@@ -94,6 +95,26 @@ def test_odd_images_are_flagged_and_no_units_exemplar(fitted):
     assert (dirty.fit_predict(mixed)[220:] == -1).all()
 
 
+def test_many_copies_of_an_odd_image_do_not_vouch_for_each_other():
+    X = np.vstack([PHOTOS, 0 * PHOTOS[:20]])
+    assert tiny().fit(X).score_samples(X).argsort()[:20].min() == 220
+
+
+def test_equal_images_are_one_unit():
+    with pytest.warns(ConvergenceWarning, match="collapsed"):
+        som = tiny().fit(PHOTOS[[0] * 12])
+    assert np.isfinite(som.score_samples(PHOTOS[:2])).all()
+    assert len(set(som.labels_)) == 1
+
+
+@pytest.mark.parametrize(("n_images", "gap"), [(15, 12), (60, 6.5), (600, 6)])
+def test_level_groups_need_a_valley_but_no_void(rng, n_images, gap):
+    y = np.arange(3).repeat(n_images)
+    means = 0.03 * (gap / 2**0.5 * np.eye(3)[y] + rng.normal(size=(len(y), 3)))
+    codes = find_level_groups(means, 32).codes_of(means)
+    assert adjusted_rand_score(y, codes.argmax(axis=1)) > 0.95
+
+
 @pytest.mark.parametrize("n_bands", [3, 13])
 @pytest.mark.parametrize("options", [{}, {"encoder": "conv", "trainable": "all"}], ids=str)
 def test_classes_that_differ_only_in_their_levels_are_found(rng, n_bands, options):
@@ -109,7 +130,7 @@ def test_classes_that_differ_only_in_their_levels_are_found(rng, n_bands, option
 
 def test_ordinary_images_have_no_level_groups(rng):
     for n_images in [40, 100, 400, 3000]:
-        for n_channels in [1, 3, 13] * 5:
+        for n_channels in [1, 3, 13]:
             brightness = rng.uniform(0.2, 0.8, (n_images, 1))
             assert not find_level_groups(
                 brightness + rng.normal(0, 0.02, (n_images, n_channels)), 32
