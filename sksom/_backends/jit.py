@@ -5,12 +5,18 @@ or under concurrent calls, so threads come from ``threads.py``.
 
 Numba's cache notices a change only in a kernel's own file: keep a kernel in the same
 file as everything it calls.
+
+A loop that both stores and sums is vectorised only if its arrays lie far enough apart in
+memory, so its rounding may change from call to call. Give such a sum a loop of its own.
 """
 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
+
+from sksom._core.types import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,3 +35,10 @@ def kernel(function: Function) -> Function:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
         return numba.njit(**_OPTIONS)(function)
+
+
+def read_only(array: Array) -> Array:
+    """Give writable and read-only arrays one type, so that kernels compile once."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view

@@ -4,9 +4,13 @@ import math
 
 import numpy as np
 
-from sksom._backends.jit import kernel
+from sksom._backends.jit import kernel, read_only
 from sksom._core.density import Mixture
 from sksom._core.types import Array
+
+
+def read_only_mixture(mixture: Mixture) -> Mixture:
+    return Mixture._make(read_only(f) if isinstance(f, np.ndarray) else f for f in mixture)
 
 
 @kernel
@@ -26,6 +30,7 @@ def fill_log_density(
             squared = 0.0
             for k in range(n_features):
                 residual[k] = (np.float64(X[row, k]) - means[unit, k]) * scaling[k]
+            for k in range(n_features):
                 squared += residual[k] * residual[k]
             for r in range(rank):
                 if variances[unit, r] > 0:
