@@ -25,7 +25,7 @@ class BMUs(NamedTuple):
 
 
 class Assignment(NamedTuple):
-    """The moments of all distances, with the BMUs that measuring them shows."""
+    """The rows' BMUs, and the moments of their distances to all units."""
 
     labels: Array
     moments: Moments
@@ -78,7 +78,7 @@ class Rows(TrainingRows, Protocol):
         """Search for each row's ``count`` nearest units. A search may skip the others."""
 
     def assign(self, prototypes: Array) -> Assignment:
-        """Measure every distance, for the moments."""
+        """Find the BMUs and the moments, which may come from a sample of many rows."""
 
     def log_density(self, mixture: Mixture) -> Array:
         """Return the log-density of complete rows."""

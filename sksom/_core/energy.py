@@ -22,6 +22,8 @@ class Objective(NamedTuple):
     beta: float | None = None
     # Shorter Euclidean distances count as this, so 1 / d stays finite.
     floor: float = 0.0
+    # Whether a back end may estimate the BMUs, the moments and the energy.
+    approximate: bool = False
 
 
 class Sums(NamedTuple):

@@ -18,6 +18,8 @@ from sksom._core.types import Array
 # Data up to this size is never sampled, so its map does not depend on chance.
 _SMALL_DATA_ROWS = 4096
 _LEAST_BATCH_ROWS = 1024
+# Larger maps estimate a step's BMUs and moments, which costs about 0.5% in QE.
+_LARGE_MAP_UNITS = 1600
 _GRADIENT_BATCH_ROWS = 100
 # At the final radius a prototype averages this many times more rows than before it.
 _SETTLING_MEMORY = 5
@@ -47,6 +49,7 @@ class Step(NamedTuple):
     per_unit: bool  # each unit has its own s and o
     ordering: bool  # follow the nearest units, and not the energy
     learning: bool = True
+    approximate: bool = False  # the batch is a random one anyway
     whole: bool = False  # the batch only stands for all rows, which the step is taken on
 
 
@@ -118,6 +121,10 @@ class TrainConfig:
                 per_unit=self.self_adaptation == "always" or late,
                 ordering=self._may_order and radius > self.schedule.end and not late,
                 learning=t >= t_adapt,
+                approximate=len(indices) < sampler.n_rows
+                and self._may_order
+                and not late
+                and self.grid.n_units > _LARGE_MAP_UNITS,
                 whole=whole,
             )
             t += 1

@@ -49,6 +49,7 @@ def train(
             ),
             beta=config.softmax_beta,
             floor=_DISTANCE_FLOOR * typical,
+            approximate=step.approximate,
         )
         measure = batch.ordering_sums if step.ordering else batch.energy_sums
         sums = measure(state.prototypes, objective)

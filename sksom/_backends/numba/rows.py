@@ -4,8 +4,9 @@ Work is cut by the problem's shape alone and added up in order, so results do no
 on the number of threads.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -13,23 +14,33 @@ from sksom._backends import Assignment, BMUs
 from sksom._backends.array.namespace import NumpyArrays
 from sksom._backends.array.rows import ArrayRows
 from sksom._backends.indexing import group_by_unit
+from sksom._backends.jit import read_only
 from sksom._backends.numba import kernels
-from sksom._backends.numba.density import fill_log_density
+from sksom._backends.numba.density import fill_log_density, read_only_mixture
+from sksom._backends.numba.search import Pruner, Search
 from sksom._backends.stored_rows import SCRATCH_SIZE, StoredRows, center_of
 from sksom._core.activities import Moments
 from sksom._core.density import Mixture
 from sksom._core.energy import Objective, Sums
 from sksom._core.grid import Grid, Neighborhood
+from sksom._core.metric import METRICS
+from sksom._core.sampling import Sampler
 from sksom._core.types import Array
 
 # Multiplications in one task: enough to repay a thread, few enough to stop on Ctrl-C.
 _LEAST_WORK, _MOST_WORK = 2**24, 2**30
+# A pruned search sorts this many rows by group, so that each group has enough.
+_MOST_SEARCH_ROWS = 4096
+# The moments take every unit, so they come from this many rows: at the end, and in a step.
+_MOMENT_ROWS, _STEP_MOMENT_ROWS = 8192, 128
 _OWN_ROWS_ONLY = Grid(1, 1).neighborhood(0)
 
 
 @dataclass(frozen=True)
 class NumbaRows(StoredRows):
     """Complete rows. Sparse ones are made dense a span at a time."""
+
+    pruner: Pruner = field(default_factory=Pruner, kw_only=True)
 
     def bounds(self) -> Array:
         def task(rows: slice) -> Array:
@@ -41,6 +52,23 @@ class NumbaRows(StoredRows):
         return np.stack([parts[:, 0].min(axis=0), parts[:, 1].max(axis=0)])
 
     def assign(self, prototypes: Array) -> Assignment:
+        search = self.n_rows > 2 * _MOMENT_ROWS and self._pruned_search(prototypes, 1)
+        if not search:
+            return self._assign_by_all(prototypes)
+        labels = np.empty((self.n_rows, 1), np.intp)
+
+        def task(rows: slice) -> None:
+            span = self._span(rows)
+            search(
+                span.X, span.indices, labels[rows], np.empty_like(labels[rows], self.dtype)
+            )
+
+        self.workers.run(task, self.n_rows, self._search_rows)
+        return Assignment(
+            labels[:, 0], self._sample(_MOMENT_ROWS)._assign_by_all(prototypes).moments
+        )
+
+    def _assign_by_all(self, prototypes: Array) -> Assignment:
         codebook = self._codebook(prototypes)
         labels = np.empty((self.n_rows, 1), np.intp)
 
@@ -53,6 +81,11 @@ class NumbaRows(StoredRows):
         return Assignment(labels[:, 0], _moments(totals))
 
     def find_bmus(self, prototypes: Array, count: int) -> BMUs:
+        units, squared = self._pruned(prototypes, count) or self._by_all(prototypes, count)
+        return BMUs(units, self.metric.from_squared(squared))
+
+    def _by_all(self, prototypes: Array, count: int) -> tuple[Array, Array]:
+        """Return the nearest units and their squared distances."""
         codebook = self._codebook(prototypes)
         units = np.empty((self.n_rows, count), np.intp)
         squared = np.empty((self.n_rows, count), self.dtype)
@@ -63,7 +96,44 @@ class NumbaRows(StoredRows):
             kernels.fill_squared(span, codebook.prototypes, units[rows], squared[rows])
 
         self.workers.run(task, self.n_rows, self._task_rows(codebook))
-        return BMUs(units, self.metric.from_squared(squared))
+        return units, squared
+
+    def _pruned(self, prototypes: Array, count: int) -> tuple[Array, Array] | None:
+        """Return the same by a search that skips units, unless it would skip too few."""
+        if not (search := self._pruned_search(prototypes, count)):
+            return None
+        units = np.empty((self.n_rows, count), np.intp)
+        squared = np.empty((self.n_rows, count), self.dtype)
+
+        def task(rows: slice) -> None:
+            span = self._span(rows)
+            search(span.X, span.indices, units[rows], squared[rows])
+            squared[rows] += span.lift[:, None]
+
+        self.workers.run(task, self.n_rows, self._search_rows)
+        return units, squared
+
+    def _pruned_search(self, prototypes: Array, count: int) -> Search | None:
+        def nearest(points: Array, centers: Array) -> Array:
+            rows = NumbaRows(points, self.dtype, METRICS["sqeuclidean"], self.workers)
+            return rows._by_all(centers, 1)[0][:, 0]
+
+        def probe() -> kernels.Span:
+            rows = self._probe()
+            return rows._span(slice(0, rows.n_rows))
+
+        return self.pruner.search(prototypes, self.n_rows, count, probe, nearest)
+
+    @property
+    def _search_rows(self) -> int:
+        return min(
+            int(np.clip(self.n_rows // 4 + 1, 512, _MOST_SEARCH_ROWS)), self._slab_rows
+        )
+
+    def _sample(self, size: int) -> Self:
+        """Return rows that stand for all, always the same."""
+        sampler = Sampler(self.n_rows, self.weights, np.random.default_rng(0))
+        return self.take(*sampler.draw(size))
 
     def distances(self, prototypes: Array) -> Array:
         codebook = self._codebook(prototypes)
@@ -81,22 +151,31 @@ class NumbaRows(StoredRows):
     def log_density(self, mixture: Mixture) -> Array:
         codebook, out = self._codebook(mixture.means), np.empty(self.n_rows)
         n_candidates = mixture.n_summed if mixture.n_summed < len(mixture.means) else 0
-        mixture = Mixture._make(
-            _read_only(f) if isinstance(f, np.ndarray) else f for f in mixture
-        )
+        mixture = read_only_mixture(mixture)
+        search = self._pruned_search(mixture.means, n_candidates) if n_candidates else None
 
         def task(rows: slice) -> None:
             span = self._span(rows)
             candidates = np.empty((len(span.indices), n_candidates), np.intp)
-            if n_candidates:
+            if search:
+                search(
+                    span.X, span.indices, candidates, np.empty_like(candidates, self.dtype)
+                )
+            elif n_candidates:
                 kernels.find_bmus(span, codebook, candidates)
             fill_log_density(span.X, span.indices, candidates, mixture, out[rows])
 
-        self.workers.run(task, self.n_rows, self._task_rows(codebook))
+        size = self._search_rows if search else self._task_rows(codebook)
+        self.workers.run(task, self.n_rows, size)
         return out
 
     def ordering_sums(self, prototypes: Array, objective: Objective) -> Sums:
-        labels, moments = self.assign(prototypes)
+        probe = self._probe()
+        _, energies, moments = probe._energy_bmus(prototypes, objective)
+        if objective.approximate:
+            labels = self.find_bmus(prototypes, 1).units[:, 0]
+        else:
+            labels, moments = self._assign_by_all(prototypes)
         neighborhood = objective.neighborhood
         alone = _OWN_ROWS_ONLY._replace(rows=neighborhood.rows, cols=neighborhood.cols)
         pull, hits, _ = self._pulls(prototypes, labels, alone, floor=0.0)
@@ -109,10 +188,7 @@ class NumbaRows(StoredRows):
         pull = _convolve(neighborhood, pull)
         mass = _convolve(neighborhood, (hits * corrections)[:, None])[:, 0]
         pull -= _column(mass, self.dtype) * centered
-
-        probe = self._probe()
-        energy = probe.energies(prototypes, objective)[1] @ probe.shares()
-        return Sums(pull, mass, mass, moments, float(energy))
+        return Sums(pull, mass, mass, moments, float(energies @ probe.shares()))
 
     def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
         if objective.beta is not None or self._pulls_densely(objective.neighborhood):
@@ -127,10 +203,35 @@ class NumbaRows(StoredRows):
                 xp=xp,
             )
             return rows.energy_sums(prototypes, objective)
-        bmus, energies, moments = self._energy_bmus(prototypes, objective)
+        measured = self._sample(_STEP_MOMENT_ROWS) if objective.approximate else self
+        bmus, energies, moments = measured._energy_bmus(prototypes, objective)
+        if measured is not self:
+            bmus = self._smoothed_bmus(prototypes, objective.neighborhood)
         floor = objective.floor if self.metric.root else 0.0
         pulls = self._pulls(prototypes, bmus, objective.neighborhood, floor)
-        return Sums(*pulls, moments, float(energies @ self.shares()))
+        return Sums(*pulls, moments, float(energies @ measured.shares()))
+
+    def _smoothed_bmus(self, prototypes: Array, neighborhood: Neighborhood) -> Array:
+        """Return the units whose neighbourhoods have the least mean squared distance.
+
+        That is the squared distance to their mean prototype, plus their variance. So with
+        the deviation as one more feature, a search for the nearest unit finds them.
+        """
+        center, corrections = center_of(prototypes), _corrections(neighborhood)
+        points = (prototypes - center).astype(np.float64)
+        points = np.column_stack([points, np.einsum("ij,ij->i", points, points)])
+        points = _convolve(neighborhood, points) * corrections[:, None]
+        means = points[:, :-1]
+        points[:, -1] = np.sqrt(
+            (points[:, -1] - np.einsum("ij,ij->i", means, means)).clip(0)
+        )
+        smoothed, found = points.astype(self.dtype), []
+        for slab in self._slabs(4 * self._slab_rows):
+            padded = np.zeros((slab.stop - slab.start, points.shape[1]), self.dtype)
+            np.subtract(self._prepared(self._given(slab)), center, out=padded[:, :-1])
+            rows = replace(self, X=padded, indices=None, metric=METRICS["sqeuclidean"])
+            found.append(rows.find_bmus(smoothed, 1).units[:, 0])
+        return np.concatenate(found)
 
     def _pulls_densely(self, neighborhood: Neighborhood) -> bool:
         """Tell whether wide rows pull on so many units that a matrix product is faster."""
@@ -174,11 +275,11 @@ class NumbaRows(StoredRows):
     ) -> tuple[Array, Array, Array]:
         n_units = len(prototypes)
         pull, totals = np.zeros(prototypes.shape, self.dtype), np.zeros((2, n_units))
-        model = (_read_only(prototypes), neighborhood, _corrections(neighborhood), floor)
+        model = (read_only(prototypes), neighborhood, _corrections(neighborhood), floor)
         taps = min(len(neighborhood.row_offsets) * len(neighborhood.col_offsets), n_units)
         shares = self.shares()
         for rows in self._slabs(self._slab_rows):
-            span = self._span(rows)._replace(weights=_read_only(shares[rows]))
+            span = self._span(rows)._replace(weights=read_only(shares[rows]))
             inputs = (span, *group_by_unit(bmus[rows], n_units), *model)
             work = 8 * taps * len(span.indices) * (prototypes.shape[1] + 16)
             n_tasks = int(np.clip(work // _LEAST_WORK, 1, 32))
@@ -201,11 +302,11 @@ class NumbaRows(StoredRows):
         if self.metric.spherical:
             lift[~X.any(axis=1)] = 1
         weights = self._weights_of(rows)
-        return kernels.Span(*map(_read_only, (X, indices, weights, lift)))
+        return kernels.Span(*map(read_only, (X, indices, weights, lift)))
 
     def _codebook(self, prototypes: Array) -> kernels.Codebook:
         n_units, n_features = prototypes.shape
-        prototypes, center = _read_only(prototypes), center_of(prototypes)
+        prototypes, center = read_only(prototypes), center_of(prototypes)
         expanded = np.empty((n_units, n_features + 2), self.dtype)
         kernels.expand(prototypes, center, expanded)
         # Narrow data is bound by the cache, wide data by BLAS repacking the prototypes.
@@ -231,13 +332,6 @@ class NumbaRows(StoredRows):
 
     def shares(self) -> Array:
         return self._weights_of(slice(0, self.n_rows)) / self._total_weight
-
-
-def _read_only(array: Array) -> Array:
-    """Give writable and read-only arrays one type, so that kernels compile once."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
 
 
 def _convolve(neighborhood: Neighborhood, values: Array) -> Array:
