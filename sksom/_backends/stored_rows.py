@@ -10,13 +10,13 @@ from scipy import sparse
 from sksom._backends import Assignment
 from sksom._backends.devices import on_host
 from sksom._backends.indexing import group_by_unit
-from sksom._backends.row_groups import row_group
+from sksom._backends.row_groups import row_group, row_groups
 from sksom._backends.threads import Workers
 from sksom._core.extremes import Cells
 from sksom._core.metric import Metric
 from sksom._core.missing import filled_from
 from sksom._core.types import Array
-from sksom._core.unit_stats import RowGroup, UnitStats
+from sksom._core.unit_stats import UnitStats
 
 # The most numbers in one temporary array.
 SCRATCH_SIZE = 2**22
@@ -26,6 +26,8 @@ _WIDEST_DENSIFIED = 1024
 # is read once and not once for each unit.
 _STRETCH_SIZE = 2**26
 _ENERGY_PROBE_ROWS = 128
+# Units are summed up together until their rows and factors have this many numbers.
+_PART_VALUES = 2**18
 
 
 def stays_sparse(X: Any) -> bool:
@@ -78,30 +80,63 @@ class StoredRows:
     def _absorb(
         self, stretch: slice, labels: Array, prototypes: Array, stats: UnitStats
     ) -> None:
-        given, all_weights = self._given(stretch), self._weights_of(stretch)
-        order, starts = group_by_unit(labels, len(prototypes))
-        used, slab = np.flatnonzero(np.diff(starts)), self._slab_rows
+        given, weights, n_units = (
+            self._given(stretch),
+            self._weights_of(stretch),
+            len(prototypes),
+        )
+        # Rows without weight go to a unit of their own, which is left out.
+        order, starts = group_by_unit(np.where(weights > 0, labels, n_units), n_units + 1)
+        sizes, slab = np.diff(starts[:-1]), self._slab_rows
 
-        def group(rows: Any, weights: Array, unit: int) -> RowGroup:
-            if not self.has_missing:
-                return row_group(rows, weights, stats.ranges)
-            observed = 1 - weights @ (rows != rows) / weights.sum()
-            filled = filled_from(prototypes[unit], rows, self.metric)
-            found = row_group(filled, weights, stats.ranges)
-            return found.discounted(observed, stats.group(unit))
+        def add_to_one(unit: int) -> None:
+            for start in range(starts[unit], starts[unit + 1], slab):
+                members = order[start : min(start + slab, starts[unit + 1])]
+                rows, own = self._prepared(given[members]), weights[members]
+                if not self.has_missing:
+                    stats.add(unit, row_group(rows, own, stats.ranges))
+                    continue
+                observed = 1 - own @ (rows != rows) / own.sum()
+                found = row_group(
+                    filled_from(prototypes[unit], rows, self.metric), own, stats.ranges
+                )
+                stats.add(unit, found.discounted(observed, stats.group(unit)))
+
+        def add_to_many(units: Array) -> None:
+            members, runs = (
+                order[starts[units[0]] : starts[units[-1] + 1]],
+                np.r_[0, sizes[units].cumsum()],
+            )
+            rows, own = self._prepared(given[members]), weights[members]
+            if not (self.has_missing and np.isnan(rows).any()):
+                stats.add_many(units, row_groups(rows, own, runs, stats.ranges))
+                return
+            lacking = np.add.reduceat(np.isnan(rows) * own[:, None], runs[:-1])
+            filled = filled_from(prototypes[labels[members]], rows, self.metric)
+            found = row_groups(filled, own, runs, stats.ranges)
+            stats.add_many(
+                units,
+                found.discounted(1 - lacking / found.weight[:, None], stats.group(units)),
+            )
 
         def task(part: slice) -> None:
-            for unit in used[part]:
-                for start in range(starts[unit], starts[unit + 1], slab):
-                    members = order[start : min(start + slab, starts[unit + 1])]
-                    members = members[all_weights[members] > 0]
-                    if len(members):
-                        rows, weights = self._prepared(given[members]), all_weights[members]
-                        stats.add(unit, group(rows, weights, unit))
+            for units in parts[part]:
+                if stats.is_exact and len(units) > 2 and sizes[units].sum() <= slab:
+                    add_to_many(units)
+                else:
+                    for unit in units:
+                        add_to_one(unit)
 
+        used = np.flatnonzero(sizes)
+        values = (sizes[used] + stats.factors.shape[1]).cumsum() * self._row_size
+        parts = (
+            np.split(used, 1 + np.flatnonzero(np.diff(values // _PART_VALUES)))
+            if len(used)
+            else []
+        )
         # Small matrices keep the interpreter busy, so more threads would only wait.
-        large = len(labels) * self.X.shape[1] > 10_000 * len(used)
-        self.workers.run(task, len(used), -(-len(used) // 32) if large else len(used))
+        large = stats.is_exact or len(labels) * self.X.shape[1] > 10_000 * len(used)
+        self.workers.run(task, len(parts), 1 if large else max(len(parts), 1))
 
     def _given(self, rows: slice | Array) -> Any:
         """Return some rows on the host, as they are stored."""

@@ -14,20 +14,28 @@ _SKETCH_SIZE = MAX_RANK + 8
 
 
 def compress(factors: Array, rank: int) -> Array:
-    """Return at most ``rank`` factors with the same main directions."""
-    n_factors, n_features = factors.shape
+    """Return at most ``rank`` factors with the same main directions.
+
+    If the rank is full, there may be many sets of factors along a first axis.
+    """
+    n_factors, n_features = factors.shape[-2:]
     if n_factors <= rank:
         return factors
     if n_features <= rank:
         factors = factors.astype(np.float64, copy=False)
-        covariance = factors.T @ factors
-        # Cholesky's method is the fastest, but needs a matrix of full rank.
-        covariance.flat[:: n_features + 1] += 1e-12 * covariance.diagonal() + 1e-150
-        return np.linalg.cholesky(covariance).T
+        return factors_of(factors.mT @ factors)
     if min(factors.shape) > EXACT_SIZE:
         factors = sketched(factors)
     variances, directions = main_directions(factors.astype(np.float64, copy=False), rank)
     return np.sqrt(variances)[:, None] * directions
+
+
+def factors_of(covariances: Array) -> Array:
+    """Return a factor for each feature. The matrices are used up."""
+    # Cholesky's method is the fastest, but needs a matrix of full rank.
+    diagonals = np.einsum("...kk->...k", covariances)
+    diagonals += 1e-12 * diagonals + 1e-150
+    return np.linalg.cholesky(covariances).mT
 
 
 def sketched(factors: Any) -> Array:

@@ -3,7 +3,7 @@
 They absorb new rows without the old ones, so one rule serves fits and streams.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,10 +19,13 @@ _LEAST_OBSERVED = 0.1
 
 
 class RowGroup(NamedTuple):
-    """Some rows of one unit. All but the mean is in units of the columns' ranges."""
+    """Some rows of one unit, or of several along a first axis.
 
-    n_rows: float
-    weight: float
+    All but the mean is in units of the columns' ranges.
+    """
+
+    n_rows: Any
+    weight: Any
     mean: Array
     variances: Array
     factors: Array
@@ -30,13 +33,15 @@ class RowGroup(NamedTuple):
     def discounted(self, observed: Array, earlier: "RowGroup") -> "RowGroup":
         """Allow for filled values, given the share of each column that was observed."""
         shares = np.clip(observed, _LEAST_OBSERVED, 1)
-        if earlier.n_rows > self.n_rows:  # the unit knows better how its columns vary
-            variances = self.variances + (1 - observed) * earlier.variances
-        else:
+        variances = np.where(
+            np.expand_dims(earlier.n_rows > self.n_rows, -1),
+            # The unit knows better how its columns vary.
+            self.variances + (1 - observed) * earlier.variances,
             # The filled values lie on the prototype. The observed ones lie too close to
             # it by about the same factor again, since they alone chose it.
-            variances = self.variances / shares**2
-        return self._replace(n_rows=self.n_rows * float(shares.mean()), variances=variances)
+            self.variances / shares**2,
+        )
+        return self._replace(n_rows=self.n_rows * shares.mean(axis=-1), variances=variances)
 
 
 class UnitStats(NamedTuple):
@@ -95,7 +100,7 @@ class UnitStats(NamedTuple):
             np.minimum(self.steps, steps),
         )
 
-    def group(self, unit: int) -> RowGroup:
+    def group(self, unit: int | Array) -> RowGroup:
         return RowGroup(
             self.counts[unit],
             self.weights[unit],
@@ -104,32 +109,57 @@ class UnitStats(NamedTuple):
             self.factors[unit] / self.ranges,
         )
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the factors hold whole covariances. Then units can be added at once."""
+        return self.factors.shape[1] == self.factors.shape[2]
+
     def add(self, unit: int, new: RowGroup) -> None:
         """Add rows to one unit, in place."""
         if self.weights[unit] > 0 and self.counts[unit] > 0:
             new = self._joined(self.group(unit), new)
-        factors = compress(new.factors, self.factors.shape[1])
-        self.counts[unit], self.weights[unit], self.means[unit] = new[:3]
-        self.variances[unit] = new.variances * self.ranges * self.ranges
-        self.factors[unit, : len(factors)] = factors * self.ranges
-        self.factors[unit, len(factors) :] = 0
+        self._set(unit, new)
+
+    def add_many(self, units: Array, new: RowGroup) -> None:
+        """Add rows to each of several units of exact statistics."""
+        known = (self.weights[units] > 0) & (self.counts[units] > 0)
+        if not known.any():
+            self._set(units, new)
+            return
+        self._set(units[~known], RowGroup._make(field[~known] for field in new))
+        more = RowGroup._make(field[known] for field in new)
+        self._set(units[known], self._joined(self.group(units[known]), more))
 
     def merge(self, other: "UnitStats") -> None:
         """Add the statistics of other rows, in place."""
         for unit in np.flatnonzero(other.weights).tolist():
             self.add(unit, other.group(unit))
 
+    def _set(self, unit: int | Array, new: RowGroup) -> None:
+        factors = compress(new.factors, self.factors.shape[1])
+        self.counts[unit], self.weights[unit], self.means[unit] = new[:3]
+        self.variances[unit] = new.variances * self.ranges * self.ranges
+        self.factors[unit, : factors.shape[-2]] = factors * self.ranges
+        self.factors[unit, factors.shape[-2] :] = 0
+
     def _joined(self, first: RowGroup, second: RowGroup) -> RowGroup:
         weight = first.weight + second.weight
-        a, b = float(first.weight / weight), float(second.weight / weight)
+        a, b = (np.expand_dims(part.weight / weight, -1) for part in (first, second))
         difference = first.mean - second.mean
         between = (a * b) ** 0.5 * difference / self.ranges
+        factors = [
+            a[..., None] ** 0.5 * first.factors,
+            b[..., None] ** 0.5 * second.factors,
+            between[..., None, :],
+        ]
         return RowGroup(
-            1 / (a**2 / first.n_rows + b**2 / second.n_rows),
+            1 / (a[..., 0] ** 2 / first.n_rows + b[..., 0] ** 2 / second.n_rows),
             weight,
             second.mean + a * difference,
             a * first.variances + b * second.variances + between**2,
-            np.vstack([a**0.5 * first.factors, b**0.5 * second.factors, between]),
+            np.concatenate(
+                factors, axis=-2, dtype=np.result_type(first.factors, second.factors)
+            ),
         )
 
 
