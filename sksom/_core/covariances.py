@@ -162,6 +162,22 @@ class _Factors:
         self.pooled = compress(self.gather(units[some], slots[some], weights), self.rank)
         self.strengths[-1, : len(self.pooled)] = np.sum(self.pooled**2, axis=1)
 
+    def scatter_matrices(self, sources: Array) -> Array:
+        """Return F.T @ F for ascending sources, of which the pool is the last."""
+        units = sources[:-1]
+        factors = np.concatenate(
+            [self._own[units], self._differences[units]], axis=1, dtype=np.float64
+        )
+        factors *= self._scaling
+        factors *= np.sqrt(self._weights[units])[:, :, None]
+        matrices, pooled = (
+            np.empty((len(sources), *factors.shape[2:] * 2)),
+            self.pooled.astype(np.float64),
+        )
+        np.matmul(factors.mT, factors, out=matrices[:-1])
+        matrices[-1] = pooled.T @ pooled
+        return matrices
+
     def gather(self, sources: Array, slots: Array, weights: Array) -> Array:
         """Return factors whose squares are weighted."""
         out = np.zeros((*sources.shape, len(self._scaling)), self.dtype)
@@ -197,27 +213,37 @@ def _decompose(
     """Return directions, variances and noise of the sums ``shares * F.T @ F``."""
     (n_units, n_features), n_slots = diagonals.shape, factors.strengths.shape[1]
     narrow, rank = n_features <= EXACT_SIZE, min(factors.rank, _MOST_DIRECTIONS)
-    count = sources.shape[1] * n_slots
-    count = count if narrow else min(rank + _EXTRA_FACTORS, count)
     directions = np.zeros((n_units, rank, n_features), factors.dtype)
     values = np.zeros((n_units, rank))
 
-    def decompose(units: slice) -> None:
+    def of_matrices(units: slice) -> None:
+        used, positions = np.unique(sources[units], return_inverse=True)
+        starts = np.arange(0, positions.size + 1, sources.shape[1])
+        mixing = csr_array((shares[units].ravel(), positions.ravel(), starts))
+        matrices = mixing @ factors.scatter_matrices(used).reshape(len(used), -1)
+        matrices = matrices.reshape(-1, n_features, n_features)
+        np.einsum("ukk->uk", matrices)[...] = diagonals[units] + floors
+        found, vectors = np.linalg.eigh(matrices)
+        values[units], directions[units] = found[:, -rank:], vectors[..., -rank:].mT
+
+    def of_strongest_factors(units: slice) -> None:
         strength = shares[units, :, None] * factors.strengths[sources[units]]
         strongest = np.argsort(-strength.reshape(len(strength), -1), axis=1)[:, :count]
         which, slots = np.divmod(strongest, n_slots)
         source, share = (np.take_along_axis(a[units], which, 1) for a in (sources, shares))
-        chosen = factors.gather(source, slots, share)
-        if narrow:
-            chosen = chosen.astype(np.float64, copy=False)
-            matrices = chosen.mT @ chosen
-            np.einsum("ukk->uk", matrices)[...] = diagonals[units] + floors
-            found, vectors = np.linalg.eigh(matrices)
-            values[units], directions[units] = found[:, -rank:], vectors[..., -rank:].mT
-        else:
-            values[units], directions[units] = main_directions(chosen, rank)
+        values[units], directions[units] = main_directions(
+            factors.gather(source, slots, share), rank
+        )
 
-    run(decompose, n_units, max(_BLOCK_VALUES // (count * n_features), 1))
+    count = min(rank + _EXTRA_FACTORS, sources.shape[1] * n_slots)
+    if narrow:
+        run(
+            of_matrices,
+            n_units,
+            min(_BLOCK_VALUES // n_features**2, max(n_units // 4 + 1, 64)),
+        )
+    else:
+        run(of_strongest_factors, n_units, max(_BLOCK_VALUES // (count * n_features), 1))
     traces = diagonals.sum(axis=1) + floors.sum()
     rest = traces - values.sum(axis=1)
     if narrow:  # the values include the noise
