@@ -11,12 +11,20 @@ from sksom._core.metric import Metric
 from sksom._core.types import Array
 
 
+class Conditioned(NamedTuple):
+    """Each row's candidate units, given the row's observed values."""
+
+    log_determinants: Array  # of the observed part of a scale matrix, relative to the whole
+    squared: Array  # Mahalanobis distances
+    means: Array  # (rows, candidates, features), or with no features if they are not needed
+
+
 class Completion(NamedTuple):
     log_density: Array  # of the observed values alone
     # What the row would score if its missing values were typical. Unlike the above, it
     # does not depend on how many values are observed, or on their units.
     rescaled: Array
-    expected: Array  # each row's conditional mean
+    expected: Array  # the conditional means of the missing values, if they were asked for
 
 
 def filled_from(prototype: Array, rows: Any, metric: Metric) -> Any:
@@ -39,12 +47,19 @@ def observed_length(prototypes: Array, rows: Array) -> Array:
     return np.linalg.norm(prototypes * ~np.isnan(rows), axis=1, keepdims=True)
 
 
-def complete(mixture: Mixture, rows: Array, candidates: Array) -> Completion:
-    """Marginalise and condition each row's candidate units."""
-    peaks, squared, means = map(
-        np.array, zip(*(_condition(mixture, rows, u) for u in candidates.T), strict=True)
+def complete(
+    mixture: Mixture, rows: Array, candidates: Array, given: Conditioned
+) -> Completion:
+    """Combine what each row's candidate units make of it."""
+    observed, n_features, degrees = ~np.isnan(rows), rows.shape[1], mixture.degrees
+    counts, squared = observed.sum(axis=1), given.squared.T
+    peaks = (
+        mixture.log_peaks[candidates.T]
+        + (gammaln((degrees + counts) / 2) - gammaln((degrees + n_features) / 2))
+        + ~observed @ np.log(mixture.scales)
+        + (n_features - counts) * np.log(degrees * np.pi * mixture.noise)[candidates.T] / 2
+        - given.log_determinants.T / 2
     )
-    n_features, counts = rows.shape[1], np.sum(~np.isnan(rows), axis=1)
     log_density = logsumexp(peaks - mixture.log_falloff(squared, counts), axis=0)
 
     # A complete row sums no more units than these.
@@ -55,12 +70,16 @@ def complete(mixture: Mixture, rows: Array, candidates: Array) -> Completion:
     )
     rescaled = mixture.log_peaks[units] - mixture.log_falloff(whole, n_features)
 
-    gate = mixture._replace(degrees=mixture.gate_degrees)
-    votes = softmax(peaks - gate.log_falloff(squared / mixture.gate_width, counts), axis=0)
+    expected = np.empty((len(rows), 0))
+    if given.means.size:
+        gate = mixture._replace(degrees=mixture.gate_degrees)
+        votes = softmax(
+            peaks - gate.log_falloff(squared / mixture.gate_width, counts), axis=0
+        )
+        centers = mixture.means[candidates.T]
+        expected = _voted(votes, given.means.swapaxes(0, 1), centers, mixture.gate_limits)
     return Completion(
-        np.where(counts > 0, log_density, 0),
-        logsumexp(rescaled, axis=0),
-        _voted(votes, means, mixture.means[candidates.T], mixture.gate_limits),
+        np.where(counts > 0, log_density, 0), logsumexp(rescaled, axis=0), expected
     )
 
 
@@ -73,33 +92,3 @@ def _voted(votes: Array, means: Array, centers: Array, limits: Array) -> Array:
     return np.average(
         means, axis=0, weights=votes[:, :, None] * (remote == most_are_remote)
     )
-
-
-def _condition(mixture: Mixture, rows: Array, units: Array) -> tuple[Array, ...]:
-    """Return a unit's marginal peak, squared Mahalanobis distance and conditional mean.
-
-    Each row has its own unit. Woodbury's identity keeps the work to its few directions.
-    """
-    observed = ~np.isnan(rows)
-    counts, n_features, degrees = observed.sum(axis=1), rows.shape[1], mixture.degrees
-    means, noise = mixture.means[units], mixture.noise[units]
-    ratios = mixture.variances[units] / noise[:, None]
-    loadings = np.sqrt(ratios)[:, :, None] * mixture.directions[units]
-    deviations = np.where(observed, (rows - means.astype(np.float64)) / mixture.scales, 0)
-
-    system = (loadings * observed[:, None]) @ loadings.mT + np.eye(ratios.shape[1])
-    factors = np.linalg.solve(system, loadings @ deviations[:, :, None])
-    explained = (factors.mT @ loadings)[:, 0]
-    residual = np.where(observed, deviations - explained, 0)
-    squared = ((residual**2).sum(axis=1) + (factors**2).sum(axis=(1, 2))) / noise
-
-    missing = n_features - counts
-    log_peaks = (
-        mixture.log_peaks[units]
-        + gammaln((degrees + counts) / 2)
-        - gammaln((degrees + n_features) / 2)
-        + ~observed @ np.log(mixture.scales)
-        + missing * np.log(degrees * np.pi * noise) / 2
-        + (np.log1p(ratios).sum(axis=1) - np.linalg.slogdet(system)[1]) / 2
-    )
-    return log_peaks, squared, means + explained * mixture.scales

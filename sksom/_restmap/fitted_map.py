@@ -185,7 +185,9 @@ class FittedMap:
             scores, whole = np.empty(rows.n_rows), np.flatnonzero(table.missing == 0)
             if len(whole):
                 scores[whole] = rows.take(whole).log_density(mixture)
-            for at, found, _ in completions(rows, table.missing, mixture, self.metric):
+            for at, found, _ in completions(
+                rows, table.missing, mixture, self.metric, with_means=False
+            ):
                 scores[at] = found.rescaled if missing == "rescale" else found.log_density
         return scores
 
@@ -204,7 +206,7 @@ class FittedMap:
         with self.open(table) as rows:
             mixture = self.mixture.astype(rows.dtype)
             for at, found, lengths in completions(
-                rows, table.missing, mixture, self.metric
+                rows, table.missing, mixture, self.metric, with_means=True
             ):
                 expected = np.clip(found.expected, *self.bounds)
                 fill_missing(filled, at, expected, lengths)
