@@ -17,12 +17,15 @@ from sksom._backends.devices import (
     on_host,
     require,
 )
+from sksom._backends.mixed import MixedRows
 from sksom._backends.numba.rows import NumbaRows
 from sksom._backends.stored_rows import SCRATCH_SIZE, stays_sparse
 from sksom._backends.threads import workers
 from sksom._core.metric import Metric
 from sksom._core.table import Table
 from sksom._core.types import Array
+
+_LEAST_COMPLETE_ROWS = 256
 
 
 class Engine(NamedTuple):
@@ -51,9 +54,26 @@ class Engine(NamedTuple):
                     yield ArrayRows(X, *common, xp=xp, resident=resident, stand_in=stand_in)
             elif table.has_missing or stays_sparse(X):
                 host = NumpyArrays(self.dtype, pool)
-                yield ArrayRows(on_host(X), *common, xp=host, stand_in=stand_in)
+                rows = ArrayRows(on_host(X), *common, xp=host, stand_in=stand_in)
+                yield rows if stays_sparse(X) else _mixed(rows, table)
             else:
                 yield NumbaRows(on_host(X), *common)
+
+
+def _mixed(rows: ArrayRows, table: Table) -> Rows:
+    """Spare complete rows the masks, if there are enough to repay a second back end."""
+    lacking = np.asarray(table.missing) > 0
+    if np.sum(~lacking) < max(len(lacking) / 4, _LEAST_COMPLETE_ROWS):
+        return rows
+    common = rows.X, rows.dtype, rows.metric, rows.workers
+    return MixedRows(
+        *common,
+        rows.weights,
+        has_missing=True,
+        complete=NumbaRows(*common),
+        incomplete=rows,
+        lacks_values=lacking,
+    )
 
 
 class Placement(NamedTuple):
