@@ -12,7 +12,7 @@ test: .venv/dev.installed
 
 # The core, which needs neither torch nor matplotlib.
 CORE_TESTS := backend classifier cluster dask encoder imputer regressor density density_faults faults grid metrics \
-	missing outlier outlier_faults outlier_stream properties restmap sklearn stored tables \
+	missing outlier outlier_faults outlier_stream properties restmap search sklearn stored tables \
 	training
 TEST_CORE := $(PYTEST) -k "not torch and not SOCOM" $(CORE_TESTS:%=tests/test_%.py)
 TEST_TOOLS := pandas pyarrow pytest pytest-xdist skops
