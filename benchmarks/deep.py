@@ -34,13 +34,6 @@ RUNS = {
     "fashion": ("fashion", SHORT),
     "fashion-24x24": ("fashion", SHORT | {"grid_shape": (24, 24)}),
     "devanagari": ("devanagari10", {}),
-    "cifar": ("cifar10_sample", {}),
-    "cifar-frozen": ("cifar10_sample", FROZEN),
-    **{
-        f"cifar{kind}-seed-{seed}": ("cifar10_sample", options | {"random_state": seed})
-        for kind, options in [("", {}), ("-frozen", FROZEN)]
-        for seed in (1, 2)
-    },
     "mnist-pixels": ("mnist", None),
     "mnist-frozen": ("mnist", FROZEN),
     "mnist-paper": ("mnist", SHORT | PAPER),

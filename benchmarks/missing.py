@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks import data
-from benchmarks.timing import timed
+from benchmarks.timing import best_seconds, timed
 from sksom import ReSTMap, metrics
 
 
@@ -55,6 +55,17 @@ def main():
             errors.append(np.sqrt(np.mean((filled - X)[hidden] ** 2)))
             gain = 1 - errors[-1] / errors[0]
             print(f"| {name} | {method} | {errors[-1]:.3f} | {gain:.0%} | {seconds:.2f} |")
+
+    X, som = data.tall()[0], ReSTMap((30, 30), random_state=0)
+    one, fifth = (
+        X.copy(),
+        np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X),
+    )
+    one[0, 0] = np.nan
+    fits = np.array([best_seconds(som.fit, rows) for rows in (one, fifth, X)])
+    scores = [best_seconds(som.score_samples, rows[:50_000]) for rows in (fifth, X)]
+    print(f"\ntall 30x30, fit with one NaN and 20%: {(fits[:2] / fits[2]).round(2)} times")
+    print(f"score_samples with 20%: {scores[0] / scores[1]:.1f} times")
 
 
 if __name__ == "__main__":

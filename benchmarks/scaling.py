@@ -27,7 +27,7 @@ def measure(path, n_rows, side):
     rows = np.load(path, mmap_mode="r")
     X, held_out = np.array(rows[:n_rows]), np.array(rows[-20_000:])
     del rows
-    ReSTMap().fit(held_out)
+    ReSTMap((30, 30)).fit(held_out)  # compiles
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = resident_megabytes("VmRSS")
     seconds, som = timed(ReSTMap((side, side), random_state=0).fit, X)
@@ -65,7 +65,9 @@ def on_sparse_rows(n_rows=100_000, n_features=50_000):
 
 
 def first_fit_seconds():
-    return timed(ReSTMap().fit, np.random.default_rng(0).normal(size=(500, 8)))[0]
+    """Return the time of a small fit, and then of one that needs the pruned search."""
+    X = data.tall(20_000)[0]
+    return timed(ReSTMap().fit, X[:500])[0], timed(ReSTMap((30, 30)).fit, X)[0]
 
 
 def in_new_process(function, *args):
@@ -77,7 +79,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         os.environ["NUMBA_CACHE_DIR"] = folder
         for cache in ["empty", "filled"]:
-            print(f"first fit, {cache} cache: {in_new_process(first_fit_seconds):.1f} s")
+            seconds = in_new_process(first_fit_seconds)
+            print(f"first fit, {cache} cache: {np.round(seconds, 1)} s")
         path = Path(folder) / "tall.npy"
         np.save(path, np.vstack(data.tall(5_000_000)))
         print("| Rows | Grid | Seconds | Extra MB | Held-out QE |\n" + "|---" * 5 + "|")
