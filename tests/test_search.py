@@ -140,3 +140,12 @@ def test_complete_rows_get_the_same_map_from_the_kernels(rng, monkeypatch, metri
     assert_array_equal(mixed.labels_, masked.labels_)
     for ours, method in zip(answers, ["score_samples", "energy", "impute"], strict=True):
         assert_allclose(ours, getattr(masked, method)(X), atol=1e-4)
+
+
+def test_sampled_moments_give_each_cluster_its_share(rng):
+    X, prototypes = sheets(rng, 60_000, 8)
+    with workers(1) as pool:
+        rows = NumbaRows(X, X.dtype, METRICS["euclidean"], pool, rng.uniform(0, 2, len(X)))
+        sampled, exact = rows.assign(prototypes), rows._assign_by_all(prototypes)
+    assert_array_equal(sampled.labels, exact.labels)
+    assert 0 < np.abs(sampled.moments.mean / exact.moments.mean - 1).max() < 0.004

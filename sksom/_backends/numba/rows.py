@@ -33,6 +33,7 @@ _LEAST_WORK, _MOST_WORK = 2**24, 2**30
 _MOST_SEARCH_ROWS = 4096
 # The moments take every unit, so they come from this many rows: at the end, and in a step.
 _MOMENT_ROWS, _STEP_MOMENT_ROWS = 8192, 128
+_SORTED_ROWS = 2**19
 _OWN_ROWS_ONLY = Grid(1, 1).neighborhood(0)
 
 
@@ -64,9 +65,11 @@ class NumbaRows(StoredRows):
             )
 
         self.workers.run(task, self.n_rows, self._search_rows)
-        return Assignment(
-            labels[:, 0], self._sample(_MOMENT_ROWS)._assign_by_all(prototypes).moments
-        )
+        # In the order of their BMUs, a sample gives every cluster its true share.
+        indices, weights = self._draw(_SORTED_ROWS)
+        order = group_by_unit(labels[indices, 0], len(prototypes))[0]
+        sample = self.take(indices[order], weights[order])._sample(_MOMENT_ROWS)
+        return Assignment(labels[:, 0], sample._assign_by_all(prototypes).moments)
 
     def _assign_by_all(self, prototypes: Array) -> Assignment:
         codebook = self._codebook(prototypes)
@@ -131,9 +134,11 @@ class NumbaRows(StoredRows):
         )
 
     def _sample(self, size: int) -> Self:
-        """Return rows that stand for all, always the same."""
-        sampler = Sampler(self.n_rows, self.weights, np.random.default_rng(0))
-        return self.take(*sampler.draw(size))
+        return self.take(*self._draw(size))
+
+    def _draw(self, size: int) -> tuple[Array, Array]:
+        """Return indices and weights of rows that stand for all, always the same."""
+        return Sampler(self.n_rows, self.weights, np.random.default_rng(0)).draw(size)
 
     def distances(self, prototypes: Array) -> Array:
         codebook = self._codebook(prototypes)
