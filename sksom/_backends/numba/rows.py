@@ -60,9 +60,7 @@ class NumbaRows(StoredRows):
 
         def task(rows: slice) -> None:
             span = self._span(rows)
-            search(
-                span.X, span.indices, labels[rows], np.empty_like(labels[rows], self.dtype)
-            )
+            search(span.X, span.indices, labels[rows])
 
         self.workers.run(task, self.n_rows, self._search_rows)
         # In the order of their BMUs, a sample gives every cluster its true share.
@@ -163,9 +161,7 @@ class NumbaRows(StoredRows):
             span = self._span(rows)
             candidates = np.empty((len(span.indices), n_candidates), np.intp)
             if search:
-                search(
-                    span.X, span.indices, candidates, np.empty_like(candidates, self.dtype)
-                )
+                search(span.X, span.indices, candidates)
             elif n_candidates:
                 kernels.find_bmus(span, codebook, candidates)
             fill_log_density(span.X, span.indices, candidates, mixture, out[rows])

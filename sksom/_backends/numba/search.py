@@ -26,7 +26,7 @@ _MOST_WORK, _RESTING_TURNS = 0.5, 3
 _LLOYD_STEPS = 2
 _LEAST_ROUNDING = 1e-5
 
-# Fills in units and squared distances for X[indices], and returns the work in distances.
+# Fills in units, and any squared distances, for X[indices], and returns the work.
 Search = Callable[..., float]
 # Returns for each of some points the position of the nearest of others.
 Nearest = Callable[[Array, Array], Array]
@@ -54,7 +54,7 @@ class Pruner:
             return None
         search, span = _build(read_only(prototypes), nearest), probe()
         units = np.empty((len(span.indices), count), np.intp)
-        work = search(span.X, span.indices, units, np.empty_like(units, prototypes.dtype))
+        work = search(span.X, span.indices, units)
         if work <= _MOST_WORK * len(units) * len(prototypes):
             return search
         self._resting = _RESTING_TURNS
@@ -83,8 +83,14 @@ def _build(prototypes: Array, nearest: Nearest) -> Search:
 
 
 def _searched(
-    kernel: Search, index: tuple, X: Array, indices: Array, units: Array, squared: Array
+    kernel: Search,
+    index: tuple,
+    X: Array,
+    indices: Array,
+    units: Array,
+    squared: Array | None = None,
 ) -> float:
+    squared = np.empty(units.shape, X.dtype) if squared is None else squared
     units[...], squared[...] = np.iinfo(units.dtype).max, np.inf
     return kernel(X, indices, index, units, squared)
 
