@@ -129,14 +129,10 @@ class StoredRows:
 
         used = np.flatnonzero(sizes)
         values = (sizes[used] + stats.factors.shape[1]).cumsum() * self._row_size
-        parts = (
-            np.split(used, 1 + np.flatnonzero(np.diff(values // _PART_VALUES)))
-            if len(used)
-            else []
-        )
+        parts = np.split(used, 1 + np.flatnonzero(np.diff(values // _PART_VALUES)))
         # Small matrices keep the interpreter busy, so more threads would only wait.
         large = stats.is_exact or len(labels) * self.X.shape[1] > 10_000 * len(used)
-        self.workers.run(task, len(parts), 1 if large else max(len(parts), 1))
+        self.workers.run(task, len(parts), 1 if large else len(parts))
 
     def _given(self, rows: slice | Array) -> Any:
         """Return some rows on the host, as they are stored."""
