@@ -64,19 +64,18 @@ def as_checked(values: Any, *, training: bool) -> Table:
     elif not is_tensor(values):
         values = _as_numbers(values)
     dtype = working_dtype(values)
-    extremes = np.array(
-        [[part.min().item(), part.max().item()] for part in _float_slabs(values)]
-    )
-    missing = None
-    if np.isnan(extremes).any():
-        missing = _count_missing(values)
-        extremes = np.array(
-            [np.fmax.reduce(abs(on_host(part)), None) for part in _float_slabs(values)]
-        )
-    check_magnitude(
-        np.fmax.reduce(abs(extremes), None, initial=0), dtype, training=training
-    )
-    return Table(values, dtype, missing)
+    largest, counts = [0.0], {}
+    for start, part in _float_slabs(values):
+        extremes = part.min().item(), part.max().item()
+        if np.isnan(extremes[0]):
+            counts[start] = on_host((part != part).sum(axis=1))
+            extremes = (
+                np.fmin.reduce(on_host(part), None),
+                np.fmax.reduce(on_host(part), None),
+            )
+        largest += map(abs, extremes)
+    check_magnitude(np.fmax.reduce(largest), dtype, training=training)
+    return Table(values, dtype, _missing_by_row(values, counts) if counts else None)
 
 
 def check_samples(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array | Collection:
@@ -125,19 +124,22 @@ def _canonical(values: Any) -> sparse.csr_array:
     return rows
 
 
-def _float_slabs(values: Any) -> Iterator[Any]:
-    """Yield the stored values in parts, unless they are integers and need no check."""
+def _float_slabs(values: Any) -> Iterator[tuple[int, Any]]:
+    """Yield parts of the stored values and their starts. Integers need no check."""
     if sparse.issparse(values):
         values = values.data[:, None]
     tensor = is_tensor(values)
     if values.is_floating_point() if tensor else values.dtype.kind == "f":
         size = max((_DEVICE_SLAB_VALUES if tensor else _SLAB_VALUES) // values.shape[1], 1)
         for start in range(0, len(values), size):
-            yield values[start : start + size]
+            yield start, values[start : start + size]
 
 
-def _count_missing(values: Any) -> Array:
+def _missing_by_row(values: Any, counts: dict[int, Array]) -> Array:
+    """``counts`` has those of the parts that lack values, by their starts."""
     if sparse.issparse(values):
         return np.diff(np.r_[0, np.isnan(values.data).cumsum()][values.indptr])
-    counts = [on_host((part != part).sum(axis=1)) for part in _float_slabs(values)]
-    return np.concatenate(counts, dtype=np.int32)
+    missing = np.zeros(len(values), np.int32)
+    for start, part in counts.items():
+        missing[start : start + len(part)] = part
+    return missing
