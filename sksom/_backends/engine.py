@@ -19,6 +19,7 @@ from sksom._backends.devices import (
 )
 from sksom._backends.mixed import MixedRows
 from sksom._backends.numba.rows import NumbaRows
+from sksom._backends.numba.search import Pruner
 from sksom._backends.stored_rows import SCRATCH_SIZE, stays_sparse
 from sksom._backends.threads import workers
 from sksom._core.metric import Metric
@@ -52,15 +53,17 @@ class Engine(NamedTuple):
                 with plain_torch(xp.device):
                     resident = _resident(X, xp, self.dtype)
                     yield ArrayRows(X, *common, xp=xp, resident=resident, stand_in=stand_in)
-            elif table.has_missing or stays_sparse(X):
+            elif stays_sparse(X) or (table.has_missing and self.metric.spherical):
                 host = NumpyArrays(self.dtype, pool)
                 rows = ArrayRows(on_host(X), *common, xp=host, stand_in=stand_in)
                 yield rows if stays_sparse(X) else _mixed(rows, table)
             else:
-                yield NumbaRows(on_host(X), *common)
+                pruner = Pruner(masked=table.has_missing)
+                compiled = NumbaRows(on_host(X), *common, pruner=pruner, stand_in=stand_in)
+                yield _mixed(compiled, table) if table.has_missing else compiled
 
 
-def _mixed(rows: ArrayRows, table: Table) -> Rows:
+def _mixed(rows: ArrayRows | NumbaRows, table: Table) -> Rows:
     """Spare complete rows the masks, if there are enough to repay a second back end."""
     lacking = np.asarray(table.missing) > 0
     if np.sum(~lacking) < max(len(lacking) / 4, _LEAST_COMPLETE_ROWS):

@@ -1,4 +1,4 @@
-"""Rows of which some lack values: the complete ones still go to the compiled kernels."""
+"""Rows of which some lack values: the complete ones are spared the masks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

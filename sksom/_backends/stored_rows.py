@@ -1,7 +1,7 @@
 """What the back ends for rows in one process share."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -48,6 +48,8 @@ class StoredRows:
     weights: Array | None = None
     indices: Array | None = None
     has_missing: bool = False
+    # Takes the place of a row without any value.
+    stand_in: Array | None = field(default=None, kw_only=True)
 
     @property
     def n_rows(self) -> int:

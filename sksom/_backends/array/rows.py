@@ -1,6 +1,7 @@
 """The back end in whole-array operations, for torch devices and for NumPy.
 
-NumPy serves what the compiled kernels do not take: missing values, and wide sparse rows.
+NumPy serves what the compiled kernels do not take: wide sparse rows, the softmax, and
+missing values on the sphere.
 """
 
 from collections.abc import Callable, Iterable
@@ -44,8 +45,6 @@ class ArrayRows(StoredRows):
     xp: Arrays = field(kw_only=True)
     # The same rows as X, on the device.
     resident: Values = field(default=None, kw_only=True)
-    # Takes the place of a row without any value.
-    stand_in: Array | None = field(default=None, kw_only=True)
 
     def bounds(self) -> Array:
         low, high = self._sparse_bounds() if stays_sparse(self.X) else self._dense_bounds()

@@ -1,4 +1,4 @@
-"""The compiled loops of the map.
+"""The compiled loops that compare rows with all units.
 
 Distances are held for one block of rows at a time, as (units, rows). With the rows
 along the last axis every pass over a block vectorises, whatever the grid's shape.
@@ -16,8 +16,6 @@ from sksom._core.types import Array
 # Values closer than this, relatively, are tied, and the lowest unit wins. Rounding
 # would otherwise choose between prototypes that have converged on the same point.
 _TIE = 1e-10
-# A BMU pulls on no unit whose neighbourhood weight is smaller.
-_FAINTEST_PULL = 1e-6
 
 
 class Span(NamedTuple):
@@ -36,7 +34,9 @@ class Codebook(NamedTuple):
 
     prototypes: Array
     center: Array
-    expanded: Array  # [-2 p, |p|^2, 1] for centred p, to meet [x, 1, |x|^2]
+    # [-2 p, |p|^2, 1] for centred p, to meet [x, 1, |x|^2]. For missing values the middle
+    # has each column's square, to meet a 1 where the row has a value.
+    expanded: Array
     eps: float
     root: bool  # the metric is the root of the squared distance ...
     factor: float  # ... or this multiple of it
@@ -53,16 +53,52 @@ def expand(prototypes: Array, center: Array, expanded: Array) -> None:
             expanded[unit, k] = -(value + value)
             norm += value * value
         expanded[unit, n_features] = norm
-        expanded[unit, n_features + 1] = 1
+        if expanded.shape[1] > n_features + 2:
+            for k in range(n_features):
+                expanded[unit, n_features + k] = (prototypes[unit, k] - center[k]) ** 2
+        expanded[unit, -1] = 1
 
 
 @kernel
 def _squared_distance(X: Array, row: int, prototypes: Array, unit: int) -> float:
-    total = X.dtype.type(0)
+    """Measure over the observed columns, and rescale to all."""
+    total = observed = zero = X.dtype.type(0)
     for k in range(X.shape[1]):
         residual = X[row, k] - prototypes[unit, k]
-        total += residual * residual
-    return total
+        total += zero if math.isnan(residual) else residual * residual
+        observed += zero if math.isnan(residual) else X.dtype.type(1)
+    return total * X.dtype.type(X.shape[1] / max(observed, 1))
+
+
+@kernel
+def _expand_row(X: Array, row: int, center: Array, out: Array, lane: int) -> float:
+    """Fill in all but the last of what meets an expanded prototype. Return |x|^2."""
+    n_features, zero = len(center), X.dtype.type(0)
+    norm = observed = zero
+    if out.shape[1] == n_features + 2 and n_features > 1:
+        for k in range(n_features):
+            value = X[row, k] - center[k]
+            out[lane, k] = value
+            norm += value * value
+        out[lane, n_features] = 1
+        return norm
+    for k in range(n_features):
+        value = X[row, k] - center[k]
+        norm += zero if math.isnan(value) else value * value
+        observed += zero if math.isnan(value) else X.dtype.type(1)
+    gain = X.dtype.type(n_features / max(observed, 1))
+    for k in range(n_features):
+        value = X[row, k] - center[k]
+        out[lane, k] = zero if math.isnan(value) else gain * value
+        out[lane, n_features + k] = zero if math.isnan(value) else gain
+    return gain * norm
+
+
+@kernel
+def _scratch(span: Span, codebook: Codebook) -> tuple[Array, Array]:
+    """Return room for a block's rows and for its distances."""
+    (n_units, width), size = codebook.expanded.shape, min(codebook.block, len(span.indices))
+    return np.empty((size, width), span.X.dtype), np.empty(size * n_units, span.X.dtype)
 
 
 @kernel
@@ -70,20 +106,13 @@ def _squared_block(
     span: Span, start: int, codebook: Codebook, centered: Array, buffer: Array
 ) -> tuple[Array, Array]:
     """Return a block's squared distances, and the norms that bound their rounding."""
-    X, center = span.X, codebook.center
-    size = min(codebook.block, len(span.indices) - start)
-    n_units, n_features = codebook.prototypes.shape
-    norms = np.empty(size, X.dtype)
+    size, n_units = min(codebook.block, len(span.indices) - start), len(codebook.prototypes)
+    norms = np.empty(size, span.X.dtype)
     for lane in range(size):
-        row = span.indices[start + lane]
-        norm = X.dtype.type(0)
-        for k in range(n_features):
-            value = X[row, k] - center[k]
-            centered[lane, k] = value
-            norm += value * value
-        norms[lane] = norm + span.lift[start + lane]
-        centered[lane, n_features] = 1
-        centered[lane, n_features + 1] = norms[lane]
+        norm = _expand_row(
+            span.X, span.indices[start + lane], codebook.center, centered, lane
+        )
+        centered[lane, -1] = norms[lane] = norm + span.lift[start + lane]
     squared = buffer[: n_units * size].reshape(n_units, size)
     np.dot(codebook.expanded, centered[:size].T, squared)
     return squared, norms
@@ -194,8 +223,7 @@ def _select_bmus(
 @kernel
 def find_bmus(span: Span, codebook: Codebook, units: Array) -> None:
     """Fill in each row's nearest units, in order, by comparing it with all."""
-    centered = np.empty((codebook.block, span.X.shape[1] + 2), span.X.dtype)
-    buffer = np.empty(codebook.block * len(codebook.prototypes), span.X.dtype)
+    centered, buffer = _scratch(span, codebook)
     for start in range(0, len(span.indices), codebook.block):
         block, norms = _squared_block(span, start, codebook, centered, buffer)
         _select_bmus(span, start, codebook, block, norms, units)
@@ -204,8 +232,7 @@ def find_bmus(span: Span, codebook: Codebook, units: Array) -> None:
 @kernel
 def sum_moments(span: Span, codebook: Codebook, moments: Array, bmus: Array) -> None:
     """Add to the sums for the moments. These take every distance, so the BMUs are free."""
-    centered = np.empty((codebook.block, span.X.shape[1] + 2), span.X.dtype)
-    buffer = np.empty(codebook.block * len(codebook.prototypes), span.X.dtype)
+    centered, buffer = _scratch(span, codebook)
     for start in range(0, len(span.indices), codebook.block):
         block, norms = _squared_block(span, start, codebook, centered, buffer)
         _select_bmus(span, start, codebook, block, norms, bmus)
@@ -224,8 +251,7 @@ def fill_squared(span: Span, prototypes: Array, units: Array, out: Array) -> Non
 
 @kernel
 def fill_distances(span: Span, codebook: Codebook, out: Array) -> None:
-    centered = np.empty((codebook.block, span.X.shape[1] + 2), out.dtype)
-    buffer = np.empty(codebook.block * out.shape[1], out.dtype)
+    centered, buffer = _scratch(span, codebook)
     for start in range(0, len(out), codebook.block):
         block = _distance_block(span, start, codebook, centered, buffer)
         for first in range(0, block.shape[0], 8):  # tiles keep the transpose in cache
@@ -295,9 +321,8 @@ def find_energy_bmus(
     ``scaling`` holds s, o and the factor that makes a unit's Gaussian sum to 1.
     """
     n_units, dtype = len(codebook.prototypes), span.X.dtype
-    centered = np.empty((codebook.block, span.X.shape[1] + 2), dtype)
-    buffer = np.empty(codebook.block * n_units, dtype)
-    smoothed = np.empty(codebook.block * n_units, dtype)
+    centered, buffer = _scratch(span, codebook)
+    smoothed = np.empty(len(buffer), dtype)
     for start in range(0, len(bmus), codebook.block):
         block = _distance_block(span, start, codebook, centered, buffer)
         size = block.shape[1]
@@ -321,59 +346,6 @@ def find_energy_bmus(
                     unit += 1
             bmus[start + lane] = unit
             energies[start + lane] = -least[lane]
-
-
-@kernel
-def add_pulls(
-    span: Span,
-    order: Array,
-    starts: Array,
-    prototypes: Array,
-    neighborhood: Neighborhood,
-    corrections: Array,
-    floor: float,
-    pull: Array,
-    totals: Array,
-    units: slice,
-) -> None:
-    """Add the pull, mass and support that a range of units gets from grouped rows.
-
-    A positive ``floor`` selects Euclidean distances. Each unit gathers its own sums,
-    so threads share no output and need no copies to merge.
-    """
-    X = span.X
-    for unit in range(units.start, units.stop):
-        unit_row, unit_col = divmod(unit, neighborhood.cols)
-        mass = support = 0.0
-        for row_tap, row_offset in enumerate(neighborhood.row_offsets):
-            grid_row = _wrapped(
-                unit_row + row_offset, neighborhood.rows, neighborhood.periodic
-            )
-            stagger = 1 + neighborhood.hexagonal * ((grid_row & 1) - (unit_row & 1))
-            for col_tap, col_offset in enumerate(neighborhood.col_offsets):
-                grid_col = _wrapped(
-                    unit_col + col_offset, neighborhood.cols, neighborhood.periodic
-                )
-                closeness = (
-                    neighborhood.row_weights[row_tap]
-                    * neighborhood.col_weights[stagger, col_tap]
-                )
-                if grid_row < 0 or grid_col < 0 or closeness < _FAINTEST_PULL:
-                    continue
-                bmu = grid_row * neighborhood.cols + grid_col
-                for position in range(starts[bmu], starts[bmu + 1]):
-                    row = span.indices[order[position]]
-                    share = span.weights[order[position]] * closeness * corrections[bmu]
-                    support += share
-                    if floor > 0:
-                        distance = math.sqrt(_squared_distance(X, row, prototypes, unit))
-                        share /= max(distance, floor)
-                    mass += share
-                    strength = X.dtype.type(share)
-                    for k in range(X.shape[1]):
-                        pull[unit, k] += strength * (X[row, k] - prototypes[unit, k])
-        totals[0, unit] += mass
-        totals[1, unit] += support
 
 
 @kernel

@@ -2,7 +2,8 @@
 
 A matrix product gives lower bounds of the squared distances, as (units, rows). Only units
 whose bound could beat a row's best are measured, and directly, so rounding in the bounds
-costs time but never changes the answer.
+costs time but never changes the answer. A row with missing values is measured over the
+others, without rescaling.
 """
 
 import math
@@ -29,7 +30,7 @@ class Groups(NamedTuple):
     expanded_centers: Array  # [-2 c, |c|^2, 1], measured from the origin
     centers: Array
     radii: Array
-    gaps: Array  # between the centres
+    gaps: Array  # between the centres; infinite if rows lack values, and planes do not hold
     members: Array  # those of group g are members[starts[g] : starts[g + 1]]
     starts: Array
     expanded: Array  # the members, each measured from its centre
@@ -58,10 +59,10 @@ def _measure(
     X: Array, row: int, prototypes: Array, unit: int, norm: float, best: _Best, at: int
 ) -> None:
     """Measure one distance directly, and put the unit in its place among the best."""
-    squared = X.dtype.type(0)
+    squared = zero = X.dtype.type(0)
     for k in range(X.shape[1]):
         residual = X[row, k] - prototypes[unit, k]
-        squared += residual * residual
+        squared += zero if math.isnan(residual) else residual * residual
     rank = count = best.units.shape[1]
     while rank:
         other, gap = best.squared[at, rank - 1], _TIE * squared + _TIE**2 * norm
@@ -132,15 +133,20 @@ def _visit(
 def _gather(
     X: Array, indices: Array, lanes: Array, center: Array, rows: Array, norms: Array
 ) -> None:
-    """Fill in [x, 1, |x|^2] for some rows, measured from a centre."""
-    n_features = X.shape[1]
+    """Fill in [x, 1, |x|^2] for some rows, measured from a centre.
+
+    If there is room, each column gets a 1 of its own, or 0 where its value is missing.
+    """
+    n_features, zero = X.shape[1], X.dtype.type(0)
     for lane in range(len(lanes)):
-        row, norm = indices[lanes[lane]], X.dtype.type(0)
+        row, norm = indices[lanes[lane]], zero
         for k in range(n_features):
-            value = X[row, k] - center[k]
+            value = zero if math.isnan(X[row, k]) else X[row, k] - center[k]
             rows[lane, k] = value
             norm += value * value
-        rows[lane, n_features], rows[lane, n_features + 1], norms[lane] = 1, norm, norm
+        for k in range(rows.shape[1] - n_features - 1):
+            rows[lane, n_features + k] = zero if math.isnan(X[row, k]) else X.dtype.type(1)
+        rows[lane, -1] = norms[lane] = norm
 
 
 @kernel
@@ -154,7 +160,10 @@ def search_groups(
     """
     n_rows, n_groups, dtype = len(indices), len(groups.centers), X.dtype
     best, rounding = _Best(units, squared), dtype.type(groups.rounding)
-    rows, norms = np.empty((n_rows, X.shape[1] + 2), dtype), np.empty(n_rows, dtype)
+    rows, norms = (
+        np.empty((n_rows, groups.expanded.shape[1]), dtype),
+        np.empty(n_rows, dtype),
+    )
     lanes = np.arange(n_rows)
     _gather(X, indices, lanes, groups.origin, rows, norms)
     to_centers = np.dot(groups.expanded_centers, rows.T)

@@ -17,6 +17,7 @@ from sksom._backends.indexing import group_by_unit
 from sksom._backends.jit import read_only
 from sksom._backends.numba import kernels
 from sksom._backends.numba.density import fill_log_density, read_only_mixture
+from sksom._backends.numba.pulls import Pulls, add_pulls
 from sksom._backends.numba.search import Pruner, Search
 from sksom._backends.stored_rows import SCRATCH_SIZE, StoredRows, center_of
 from sksom._core.activities import Moments
@@ -39,7 +40,7 @@ _OWN_ROWS_ONLY = Grid(1, 1).neighborhood(0)
 
 @dataclass(frozen=True)
 class NumbaRows(StoredRows):
-    """Complete rows. Sparse ones are made dense a span at a time."""
+    """Sparse rows are made dense a span at a time. On the sphere, none may lack values."""
 
     pruner: Pruner = field(default_factory=Pruner, kw_only=True)
 
@@ -110,6 +111,10 @@ class NumbaRows(StoredRows):
             span = self._span(rows)
             search(span.X, span.indices, units[rows], squared[rows])
             squared[rows] += span.lift[:, None]
+            if self.has_missing:
+                kernels.fill_squared(
+                    span, read_only(prototypes), units[rows], squared[rows]
+                )
 
         self.workers.run(task, self.n_rows, self._search_rows)
         return units, squared
@@ -179,17 +184,24 @@ class NumbaRows(StoredRows):
             labels, moments = self._assign_by_all(prototypes)
         neighborhood = objective.neighborhood
         alone = _OWN_ROWS_ONLY._replace(rows=neighborhood.rows, cols=neighborhood.cols)
-        pull, hits, _ = self._pulls(prototypes, labels, alone, floor=0.0)
+        pull, hits, _, by_column = self._pulls(prototypes, labels, alone, floor=0.0)
 
         # Squared distances let each BMU's rows be summed first and spread after.
         centered = prototypes - center_of(prototypes)
         corrections = _corrections(neighborhood)
-        pull += _column(hits, self.dtype) * centered
-        pull *= _column(corrections, self.dtype)
-        pull = _convolve(neighborhood, pull)
-        mass = _convolve(neighborhood, (hits * corrections)[:, None])[:, 0]
-        pull -= _column(mass, self.dtype) * centered
-        return Sums(pull, mass, mass, moments, float(energies @ probe.shares()))
+
+        def spread(sums: Array) -> Array:
+            return _convolve(neighborhood, sums * _column(corrections, sums.dtype))
+
+        mass = spread(hits[:, None])[:, 0]
+        column_mass = spread(by_column) if self.has_missing else None
+        pull += (by_column if self.has_missing else _column(hits, self.dtype)) * centered
+        pull = spread(pull)
+        pull -= (
+            _column(mass, self.dtype) if column_mass is None else column_mass
+        ) * centered
+        energy = float(energies @ probe.shares())
+        return Sums(pull, mass, mass, moments, energy, column_mass)
 
     def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
         if objective.beta is not None or self._pulls_densely(objective.neighborhood):
@@ -201,7 +213,9 @@ class NumbaRows(StoredRows):
                 self.workers,
                 self.weights,
                 self.indices,
+                self.has_missing,
                 xp=xp,
+                stand_in=self.stand_in,
             )
             return rows.energy_sums(prototypes, objective)
         measured = self._sample(_STEP_MOMENT_ROWS) if objective.approximate else self
@@ -209,8 +223,13 @@ class NumbaRows(StoredRows):
         if measured is not self:
             bmus = self._smoothed_bmus(prototypes, objective.neighborhood)
         floor = objective.floor if self.metric.root else 0.0
-        pulls = self._pulls(prototypes, bmus, objective.neighborhood, floor)
-        return Sums(*pulls, moments, float(energies @ measured.shares()))
+        pull, mass, support, by_column = self._pulls(
+            prototypes, bmus, objective.neighborhood, floor
+        )
+        energy = float(energies @ measured.shares())
+        return Sums(
+            pull, mass, support, moments, energy, by_column if by_column.size else None
+        )
 
     def _smoothed_bmus(self, prototypes: Array, neighborhood: Neighborhood) -> Array:
         """Return the units whose neighbourhoods have the least mean squared distance.
@@ -273,9 +292,14 @@ class NumbaRows(StoredRows):
 
     def _pulls(
         self, prototypes: Array, bmus: Array, neighborhood: Neighborhood, floor: float
-    ) -> tuple[Array, Array, Array]:
-        n_units = len(prototypes)
-        pull, totals = np.zeros(prototypes.shape, self.dtype), np.zeros((2, n_units))
+    ) -> Pulls:
+        n_units, n_features = prototypes.shape
+        sums = Pulls(
+            np.zeros(prototypes.shape, self.dtype),
+            np.zeros(n_units),
+            np.zeros(n_units),
+            np.zeros((n_units, n_features * self.has_missing), self.dtype),
+        )
         model = (read_only(prototypes), neighborhood, _corrections(neighborhood), floor)
         taps = min(len(neighborhood.row_offsets) * len(neighborhood.col_offsets), n_units)
         shares = self.shares()
@@ -285,16 +309,19 @@ class NumbaRows(StoredRows):
             work = 8 * taps * len(span.indices) * (prototypes.shape[1] + 16)
             n_tasks = int(np.clip(work // _LEAST_WORK, 1, 32))
 
-            task = partial(kernels.add_pulls, *inputs, pull, totals)
+            task = partial(add_pulls, *inputs, sums)
             self.workers.run(task, n_units, -(-n_units // n_tasks))
-        return pull, totals[0], totals[1]
+        return sums
 
     def _span(self, rows: slice) -> kernels.Span:
         """Hand rows to a kernel, in place if their type and layout allow it."""
         X, size = self.X, rows.stop - rows.start
         in_place = isinstance(X, np.ndarray) and X.flags.c_contiguous and X.flags.aligned
-        if not in_place or X.dtype != self.dtype or self.metric.spherical:
+        in_place = in_place and X.dtype == self.dtype and self.stand_in is None
+        if not in_place or self.metric.spherical:
             X, indices = self._prepared(self._given(rows)), np.arange(size)
+            if self.stand_in is not None:
+                X = np.where(np.isnan(X).all(axis=1, keepdims=True), self.stand_in, X)
         elif self.indices is None:
             X, indices = X[rows], np.arange(size)
         else:
@@ -308,11 +335,12 @@ class NumbaRows(StoredRows):
     def _codebook(self, prototypes: Array) -> kernels.Codebook:
         n_units, n_features = prototypes.shape
         prototypes, center = read_only(prototypes), center_of(prototypes)
-        expanded = np.empty((n_units, n_features + 2), self.dtype)
+        width = 2 * n_features + 1 if self.has_missing else n_features + 2
+        expanded = np.empty((n_units, width), self.dtype)
         kernels.expand(prototypes, center, expanded)
         # Narrow data is bound by the cache, wide data by BLAS repacking the prototypes.
         block = 128 if n_features < 128 else 512
-        while block > 1 and block * max(n_units, n_features) > SCRATCH_SIZE:
+        while block > 1 and block * max(n_units, width) > SCRATCH_SIZE:
             block //= 2  # a power of two fills whole vectors
         return kernels.Codebook(
             prototypes,

@@ -35,8 +35,9 @@ Nearest = Callable[[Array, Array], Array]
 class Pruner:
     """Serves all batches of some rows. Whatever it decides, the BMUs are the same."""
 
-    def __init__(self) -> None:
-        self._resting = 0
+    def __init__(self, masked: bool = False) -> None:
+        """``masked`` tells that the rows lack values."""
+        self._masked, self._resting = masked, 0
 
     def search(
         self,
@@ -49,10 +50,12 @@ class Pruner:
         """Build an index, and return its search if that skips enough on a few rows."""
         if not may_pay(n_rows, *prototypes.shape):
             return None
+        if self._masked and prototypes.shape[1] >= _WIDE:  # such rows cannot be projected
+            return None
         if self._resting:
             self._resting -= 1
             return None
-        search, span = _build(read_only(prototypes), nearest), probe()
+        search, span = _build(read_only(prototypes), nearest, self._masked), probe()
         units = np.empty((len(span.indices), count), np.intp)
         work = search(span.X, span.indices, units)
         if work <= _MOST_WORK * len(units) * len(prototypes):
@@ -71,7 +74,7 @@ def may_pay(n_rows: int, n_units: int, n_features: int) -> bool:
     )
 
 
-def _build(prototypes: Array, nearest: Nearest) -> Search:
+def _build(prototypes: Array, nearest: Nearest, masked: bool) -> Search:
     n_features = prototypes.shape[1]
     rounding = np.finfo(prototypes.dtype).eps * (64 + 8 * math.sqrt(n_features))
     rounding = max(float(rounding), _LEAST_ROUNDING)
@@ -79,7 +82,9 @@ def _build(prototypes: Array, nearest: Nearest) -> Search:
         return partial(
             _searched, pruning.search_projection, _projection(prototypes, rounding)
         )
-    return partial(_searched, pruning.search_groups, _groups(prototypes, rounding, nearest))
+    return partial(
+        _searched, pruning.search_groups, _groups(prototypes, rounding, nearest, masked)
+    )
 
 
 def _searched(
@@ -95,7 +100,9 @@ def _searched(
     return kernel(X, indices, index, units, squared)
 
 
-def _groups(prototypes: Array, rounding: float, nearest: Nearest) -> pruning.Groups:
+def _groups(
+    prototypes: Array, rounding: float, nearest: Nearest, masked: bool
+) -> pruning.Groups:
     n_units, origin = len(prototypes), center_of(prototypes)
     # Steps of the golden ratio cover a grid of any shape evenly.
     picks = np.arange(round(n_units**0.5)) * (5**0.5 - 1) / 2 % 1 * n_units
@@ -107,18 +114,18 @@ def _groups(prototypes: Array, rounding: float, nearest: Nearest) -> pruning.Gro
         if step < _LLOYD_STEPS:
             shares = (1 / np.diff(starts))[labels[members]].astype(prototypes.dtype)
             centers = centers + csr_array((shares, members, starts)) @ offsets
-    expanded = _expanded(offsets[members])
+    offsets, gaps = offsets[members], cdist(centers, centers).astype(prototypes.dtype)
     return pruning.Groups(
         prototypes,
         rounding,
         origin,
-        _expanded(centers - origin),
+        _expanded(centers - origin, masked),
         centers,
-        np.sqrt(np.maximum.reduceat(expanded[:, -2], starts[:-1])),
-        cdist(centers, centers).astype(prototypes.dtype),
+        np.sqrt(np.maximum.reduceat(_squared_lengths(offsets), starts[:-1])),
+        np.full_like(gaps, np.inf) if masked else gaps,
         members,
         starts,
-        expanded,
+        _expanded(offsets, masked),
     )
 
 
@@ -144,10 +151,10 @@ def _projection(prototypes: Array, rounding: float) -> pruning.Projection:
     )
 
 
-def _expanded(points: Array) -> Array:
+def _expanded(points: Array, masked: bool = False) -> Array:
     """Return [-2 p, |p|^2, 1], which one product with [x, 1, |x|^2] makes |x - p|^2."""
-    norms = _squared_lengths(points)
-    return np.column_stack([-2 * points, norms, np.ones_like(norms)])
+    squares = points**2 if masked else _squared_lengths(points)
+    return np.column_stack([-2 * points, squares, np.ones(len(points), points.dtype)])
 
 
 def _squared_lengths(points: Array) -> Array:
