@@ -2,8 +2,8 @@
 
 ``estimator`` is a fitted map: alone, in one of the wrappers, at the end of a Pipeline, or
 as the best estimator of a search. X is what ``estimator`` takes. Distances are measured
-where the map lives, after any preprocessing. They are Euclidean, also for a map trained
-on "sqeuclidean", or 1 - cosine similarity for a cosine map.
+where the map lives, after any preprocessing. They are those of its metric, but Euclidean
+for "sqeuclidean".
 """
 
 from collections.abc import Iterator

@@ -36,10 +36,21 @@ def unit_length(vectors):
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
+def directions(vectors, metric):
+    """Return vectors as the metric sees them."""
+    if metric == "correlation":
+        vectors = vectors - vectors.mean(axis=1, keepdims=True)
+    return unit_length(vectors) if metric in ("cosine", "correlation") else vectors
+
+
 def distances(X, prototypes, metric="euclidean"):
     X, prototypes = np.asarray(X, float), np.asarray(prototypes, float)
     if metric == "cosine":
         return 1 - unit_length(X) @ unit_length(prototypes).T
+    if metric == "correlation":
+        return distances(directions(X, metric), directions(prototypes, metric), "cosine")
+    if metric == "manhattan":
+        return np.array([abs(x - prototypes).sum(axis=1) for x in X])
     squared = np.array([((x - prototypes) ** 2).sum(axis=1) for x in X])
     return np.sqrt(squared) if metric == "euclidean" else squared
 

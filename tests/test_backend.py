@@ -17,14 +17,17 @@ from sksom._core.energy import Objective
 from sksom._core.grid import Grid
 from sksom._core.metric import METRICS
 
-CASES = list(
-    itertools.product(
+CASES = [
+    *itertools.product(
         ["rectangular", "hexagonal"],
         ["zpc", "periodic"],
         ["euclidean", "sqeuclidean", "cosine"],
         [((4, 7), 0.6), ((6, 3), 2.5), ((2, 1), 1.0)],
-    )
-)
+    ),
+    ("rectangular", "zpc", "manhattan", ((4, 12), 0.6)),
+    ("hexagonal", "periodic", "manhattan", ((6, 3), 2.5)),
+    ("hexagonal", "zpc", "correlation", ((4, 7), 0.6)),
+]
 
 
 @pytest.fixture
@@ -61,11 +64,10 @@ def case(request, rng, make_rows):
     X, weights = rng.normal(1, size=(300, 3)), rng.uniform(0, 2, 300)
     prototypes = rng.normal(1, size=(grid.n_units, 3))
     s, o = rng.uniform(0.5, 2, (2, grid.n_units))
-    cosine = metric == "cosine"
     return SimpleNamespace(
-        X=naive.unit_length(X) if cosine else X,
+        X=naive.directions(X, metric),
         weights=weights,
-        prototypes=naive.unit_length(prototypes) if cosine else prototypes,
+        prototypes=naive.directions(prototypes, metric),
         metric=metric,
         g=naive.neighborhood(naive.grid_distances(*shape, topology, boundary), radius),
         s=s,
@@ -113,10 +115,17 @@ def test_ordering_sums(case):
 def test_energy_sums(case):
     c = naive.smoothed(case.X, case.prototypes, case.metric, case.g, case.s, case.o)
     strengths = shares = case.g[c.argmax(axis=1)]
-    if case.metric == "euclidean":
-        strengths = shares / naive.distances(case.X, case.prototypes)
+    if case.metric in ("euclidean", "manhattan"):
+        strengths = shares / naive.distances(case.X, case.prototypes, case.metric)
     pull, mass = naive.pull_and_mass(case.X, case.weights, case.prototypes, strengths)
     sums = case.rows().energy_sums(case.prototypes, case.objective)
+    if case.metric == "manhattan":
+        residuals = case.X[:, None] - case.prototypes
+        pull, by_column = (
+            np.average(shares[..., None] * part, 0, case.weights)
+            for part in (np.sign(residuals), 1 / abs(residuals))
+        )
+        assert_allclose(sums.column_mass, by_column, rtol=1e-2, atol=1e-3)
     assert_allclose(sums.pull, pull, atol=1e-6)
     assert_allclose(sums.mass, mass, atol=1e-6)
     assert_allclose(sums.support, np.average(shares, 0, case.weights), atol=1e-6)
@@ -127,7 +136,7 @@ def test_gradient_agrees_with_finite_differences(case, beta, rng):
     sums = case.rows().energy_sums(case.prototypes, case.objective._replace(beta=beta))
     assert sums.energy == pytest.approx(naive_energy(case, case.prototypes, beta))
     gradient = METRICS[case.metric].slope * case.s[:, None] * sums.pull
-    if case.metric == "cosine":  # only the part along the sphere changes a direction
+    if METRICS[case.metric].spherical:  # only the part along the sphere changes a direction
         gradient -= (gradient * case.prototypes).sum(1, keepdims=True) * case.prototypes
     for direction in rng.normal(size=(3, *gradient.shape)):
         ahead = naive_energy(case, case.prototypes + 1e-7 * direction, beta)

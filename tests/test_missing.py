@@ -26,15 +26,17 @@ def hidden(X, share, seed=0):
     return np.where(missing, np.nan, X)
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine"])
+@pytest.mark.parametrize("metric", sorted(METRICS))
 def test_distances_cover_the_observed_columns(metric):
     X = hidden(IRIS, 0.3)
     som = ReSTMap((3, 3), metric=metric).fit(X)
     for row, distances in zip(X, som.transform(X), strict=True):
         seen = ~np.isnan(row)
-        factor = (4 / seen.sum()) ** {"euclidean": 0.5, "sqeuclidean": 1, "cosine": 0}[
-            metric
-        ]
+        power = {"euclidean": 0.5, "sqeuclidean": 1, "manhattan": 1}.get(metric, 0)
+        factor = (4 / seen.sum()) ** power
+        if metric == "correlation" and np.ptp(row[seen]) == 0:
+            assert_allclose(distances, 1)
+            continue
         expected = naive.distances([row[seen]], som.prototypes_[:, seen], metric)[0]
         assert_allclose(distances, factor * expected, atol=1e-7)
     assert_array_equal(som.labels_, som.predict(X))
@@ -58,7 +60,7 @@ def test_only_observed_values_pull(rng):
         ]
     for sums, strengths in cases:
         assert_allclose(sums.pull, np.nansum(strengths[..., None] * missing, axis=0) / 50)
-        assert_allclose(sums.observed, strengths.T @ ~np.isnan(X) / 50)
+        assert_allclose(sums.column_mass, strengths.T @ ~np.isnan(X) / 50)
 
 
 def test_one_unit_finds_the_mean_of_what_is_observed():

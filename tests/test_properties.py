@@ -7,7 +7,9 @@ from scipy import sparse
 
 from sksom import ReSTMap, SOMClassifier, SOMClusterer, SOMOutlierDetector
 
-CLEAR_ERRORS = "only missing values|nothing to learn|non-zero|all zero|Rescale X"
+CLEAR_ERRORS = (
+    "from sparse|only missing values|nothing to learn|non-zero|all zero|Rescale X"
+)
 pytestmark = pytest.mark.filterwarnings("ignore:.*have no value at all")
 
 
@@ -35,7 +37,7 @@ def awkward_table(rng):
     options = {
         "grid_shape": pick((1, 1), (1, 4), (4, 3), "auto"),
         "topology": pick("rectangular", "hexagonal"),
-        "metric": pick("euclidean", "sqeuclidean", "cosine"),
+        "metric": pick("euclidean", "sqeuclidean", "cosine", "manhattan"),
         "solver": pick("batch", "batch", "sgd", "adam"),
         "assign": pick("nearest", "nearest", "energy"),
         "output": pick("distances", "activities", "coordinates"),

@@ -7,10 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_blobs
 
 from sksom import ReSTMap, metrics
+from sksom._backends.engine import Engine
 from sksom._backends.numba.rows import NumbaRows
 from sksom._backends.threads import workers
 from sksom._core.grid import Grid
 from sksom._core.metric import METRICS
+from sksom._input.tabular import as_checked
 
 ERRORS = metrics.quantization_error, metrics.topographic_error
 
@@ -77,6 +79,27 @@ def test_a_pruned_search_is_exact(rng, always_pruned, case, dtype, n_features):
                 assert_array_equal(units, d.argsort(kind="stable")[:, :count])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("case", ["plain", "ties", "duplicates", "offset", "far apart"])
+@pytest.mark.parametrize("missing", [0, 0.3])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_missing_values_and_manhattan(rng, always_pruned, metric, missing, case, dtype):
+    X, prototypes = (a.astype(dtype) for a in altered(case, *sheets(rng, 300, 7), rng))
+    X[:, 1:][rng.random((len(X), 6)) < missing] = np.nan
+    power = 1 if metric == "manhattan" else 2
+    sizes = abs(X[:, None].astype(float) - prototypes) ** power
+    d = (7 * np.nanmean(sizes, axis=2)) ** (1 / power)
+    with Engine(METRICS[metric], X.dtype, None, 2).open(
+        as_checked(X, training=True)
+    ) as rows:
+        assert_allclose(rows.distances(prototypes), d, rtol=2e-3)
+        units, found = rows.find_bmus(prototypes, 3)
+    assert_allclose(found, np.sort(d)[:, :3], rtol=1e-5)
+    assert_allclose(found, np.take_along_axis(d, units, 1), rtol=1e-5)
+    if case == "ties" or dtype == np.float64:
+        assert_array_equal(units, d.argsort(kind="stable")[:, :3])
+
+
 @pytest.mark.parametrize("n_features", [8, 130])
 @pytest.mark.parametrize("metric", sorted(METRICS))
 def test_answers_do_not_depend_on_the_search_or_the_threads(rng, metric, n_features):
@@ -129,7 +152,7 @@ def test_a_large_map_loses_little_by_its_estimates(rng, monkeypatch):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_complete_rows_get_the_same_map_from_the_kernels(rng, monkeypatch, metric):
+def test_complete_rows_get_the_same_map_without_masks(rng, monkeypatch, metric):
     X = sheets(rng, 1000, 6)[0]
     X[rng.random(X.shape) < 0.03] = X[5] = np.nan
     weights = rng.integers(3, size=1000)

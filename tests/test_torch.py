@@ -19,7 +19,7 @@ from sksom._core.metric import METRICS
 from sksom._input.tabular import as_checked
 
 X = make_blobs(600, 5, centers=4, random_state=0)[0]
-INCOMPLETE = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
+INCOMPLETE = np.where(np.random.default_rng(1).random(X.shape) < 0.2, np.nan, X)
 METHODS = ["predict", "transform", "energy", "score_samples", "impute"]
 pytestmark = pytest.mark.usefixtures("as_for_large_tables")
 
@@ -46,6 +46,7 @@ def assert_same_map(ours, theirs, rows, atol=1e-3):
         {"solver": "adam", "max_iter": 60, "softmax_beta": 50},
         {"topology": "hexagonal", "boundary": "periodic", "metric": "sqeuclidean"},
         {"topology": "hexagonal", "metric": "cosine", "assign": "energy"},
+        {"metric": "manhattan", "max_iter": 8},
         {"batch_size": 200, "init": "sample", "output": "log_activities"},
     ],
     ids=str,
@@ -180,7 +181,7 @@ class Watcher(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("free", [10**6, 10**4], ids=["resident", "streamed"])
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("metric", ["euclidean", "correlation", "manhattan"])
 @pytest.mark.parametrize("rows", [X, INCOMPLETE], ids=["dense", "nan"])
 def test_work_stays_on_the_device_and_comes_back_once(monkeypatch, rows, metric, free):
     """A meta tensor has no values, so any other look at one would raise."""

@@ -43,6 +43,7 @@ class Engine(NamedTuple):
     ) -> Iterator[Rows]:
         """``stand_in`` takes the place of a row without any value."""
         X = table.values
+        self._check(X)
         with workers(self.n_jobs) as pool:
             common = (self.dtype, self.metric, pool, weights, None, table.has_missing)
             if self.device and not stays_sparse(X):
@@ -61,6 +62,17 @@ class Engine(NamedTuple):
                 pruner = Pruner(masked=table.has_missing)
                 compiled = NumbaRows(on_host(X), *common, pruner=pruner, stand_in=stand_in)
                 yield _mixed(compiled, table) if table.has_missing else compiled
+
+    def _check(self, X: Any) -> None:
+        if self.metric.centered and X.shape[1] < 2:
+            raise ValueError(
+                "metric='correlation' needs 2 features or more, but X has 1 feature(s)."
+            )
+        if stays_sparse(X) and not self.metric.keeps_sparse:
+            raise ValueError(
+                f"metric={self.metric.name!r} gains nothing from sparse rows, and X has "
+                f"{X.shape[1]:,} columns. Use metric='cosine', or pass X.toarray()."
+            )
 
 
 def _mixed(rows: ArrayRows | NumbaRows, table: Table) -> Rows:

@@ -141,7 +141,7 @@ class StoredRows:
         return on_host(self.X[rows if self.indices is None else self.indices[rows]])
 
     def _prepared(self, given: Any) -> Any:
-        """Return rows in the working precision, and for the cosine metric of length 1."""
+        """Return rows in the working precision, and on the sphere as directions."""
         if stays_sparse(given):
             rows = given.astype(self.dtype, copy=False)
         else:

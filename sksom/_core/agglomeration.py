@@ -11,8 +11,8 @@ from sklearn.metrics import pairwise_distances_argmin_min
 from sklearn.preprocessing import normalize
 from sklearn.utils import gen_batches
 
-from sksom._core.density import paired_squared_distances
 from sksom._core.grouping import both_ways
+from sksom._core.metric import paired_squared_distances
 from sksom._core.types import Array
 
 # A row links its unit to the units with the nearest means, with these weights.

@@ -134,16 +134,3 @@ def _usual_limits(means: Array, weights: Array, scales: Array) -> Array:
     low, high = some[_QUANTILE_UNITS // 5], some[-1 - _QUANTILE_UNITS // 5]
     margin = _GATE_SPANS * (high - low + scales)
     return np.stack([low - margin, high + margin])
-
-
-def paired_squared_distances(points: Array, first: Array, second: Array) -> Array:
-    """Return the squared distances between pairs, without a copy of the points for each."""
-    size = max(2**20 // points.shape[1], 1)
-    parts = [slice(at, at + size) for at in range(0, len(first) + 1, size)]
-    return np.concatenate(
-        [_squared_norms(points[first[p]] - points[second[p]]) for p in parts]
-    )
-
-
-def _squared_norms(vectors: Array) -> Array:
-    return np.einsum("ij,ij->i", vectors, vectors).astype(np.float64)

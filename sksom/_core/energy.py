@@ -20,7 +20,7 @@ class Objective(NamedTuple):
     selectivities: Array
     offsets: Array
     beta: float | None = None
-    # Shorter Euclidean distances count as this, so 1 / d stays finite.
+    # Shorter distances count as this, so 1 / d stays finite. Columns share it evenly.
     floor: float = 0.0
     # Whether a back end may estimate the BMUs, the moments and the energy.
     approximate: bool = False
@@ -30,7 +30,8 @@ class Sums(NamedTuple):
     """What a batch asks of each unit, as weighted means over its rows.
 
     Row n pulls on unit i with the strength W[n, i] = g[BMU of n, i], which the
-    Euclidean metric divides by d[n, i].
+    Euclidean metric divides by d[n, i]. The Manhattan metric does so for ``mass``, and in
+    each column divides by the distance in that column.
     """
 
     pull: Array  # of W * (x - p); times s and the metric's slope, the gradient
@@ -38,9 +39,9 @@ class Sums(NamedTuple):
     support: Array  # of g[BMU of n, i]: the unit's share of the rows
     moments: Moments
     energy: float
-    # With missing values: the mass for each column, from the rows that have a value
-    # there. Only those pull on that column.
-    observed: Array | None = None
+    # Where columns differ in their mass: under the Manhattan metric, and with missing
+    # values, since only the rows that have a value there pull on a column.
+    column_mass: Array | None = None
 
     def blend(self, other: "Sums", share: float) -> "Sums":
         """Return the sums of two batches, of whose weight the other has ``share``."""
@@ -48,18 +49,18 @@ class Sums(NamedTuple):
         def mixed(ours: Any, theirs: Any) -> Any:
             return (1 - share) * ours + share * theirs
 
-        observed = None
-        if self.observed is not None or other.observed is not None:
-            observed = mixed(self.mass_by_column, other.mass_by_column)
+        column_mass = None
+        if self.column_mass is not None or other.column_mass is not None:
+            column_mass = mixed(self.mass_by_column, other.mass_by_column)
         return Sums(
             mixed(self.pull, other.pull),
             mixed(self.mass, other.mass),
             mixed(self.support, other.support),
             self.moments.blend(other.moments, share),
             mixed(self.energy, other.energy),
-            observed,
+            column_mass,
         )
 
     @property
     def mass_by_column(self) -> Array:
-        return self.mass[:, None] if self.observed is None else self.observed
+        return self.mass[:, None] if self.column_mass is None else self.column_mass

@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from sksom._core.sphere import as_directions, unit_length
+from sksom._core.sphere import as_directions, less_own_means, unit_length
 from sksom._core.types import Array
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A function of the squared Euclidean distance, which the kernels compute."""
+    """A function of what back ends compute: the squared Euclidean or Manhattan distance."""
 
     name: str
     root: bool  # the distance is the root of the squared one ...
     factor: float  # ... or else this multiple of it
     spherical: bool  # rows and prototypes are scaled to length 1 first
+    centered: bool = False  # and before that, each has its own mean taken off
+    manhattan: bool = False
 
     @property
     def slope(self) -> float:
@@ -29,14 +31,28 @@ class Metric:
         """Whether distances are in the squared units of the data."""
         return not (self.root or self.spherical)
 
+    @property
+    def keeps_sparse(self) -> bool:
+        """Whether a distance takes work only for a row's stored values."""
+        return not (self.centered or self.manhattan)
+
     def prepare_rows(self, rows: Any) -> Any:
+        rows = less_own_means(rows) if self.centered else rows
         return unit_length(rows) if self.spherical else rows
 
     def prepare_prototypes(self, prototypes: Array) -> Array:
-        return as_directions(prototypes) if self.spherical else prototypes
+        if not self.spherical:
+            return prototypes
+        return as_directions(prototypes, centered=self.centered)
+
+    def paired_distances(self, points: Array, first: Array, second: Array) -> Array:
+        """Return the distances between pairs of prepared points."""
+        return self.from_squared(
+            paired_squared_distances(points, first, second, self.manhattan)
+        )
 
     def from_squared(self, squared: Any, module: ModuleType = np) -> Any:
-        """Turn squared Euclidean distances into the metric's, in place."""
+        """Turn squared distances into the metric's, in place."""
         distances = module.clip(squared, 0, None, out=squared)
         if self.root:
             distances **= 0.5
@@ -45,7 +61,7 @@ class Metric:
         return distances
 
     def as_length(self, distances: Any) -> Any:
-        """Return distances in a form proportional to the Euclidean ones."""
+        """Return distances in a form that grows as lengths do."""
         return distances if self.root else np.sqrt(distances)
 
     def as_squared_length(self, distances: Array) -> Array:
@@ -63,5 +79,22 @@ METRICS = {
         Metric("sqeuclidean", root=False, factor=1.0, spherical=False),
         # Between unit vectors, 1 - cosine is half the squared distance.
         Metric("cosine", root=False, factor=0.5, spherical=True),
+        Metric("correlation", root=False, factor=0.5, spherical=True, centered=True),
+        Metric("manhattan", root=True, factor=1.0, spherical=False, manhattan=True),
     ]
 }
+
+
+def paired_squared_distances(
+    points: Array, first: Array, second: Array, manhattan: bool = False
+) -> Array:
+    """Return the squared distances between pairs, without a copy of the points for each."""
+    squared, size = np.empty(len(first)), max(2**20 // points.shape[1], 1)
+    for start in range(0, len(first), size):
+        part = slice(start, start + size)
+        residuals = points[first[part]] - points[second[part]]
+        if manhattan:
+            squared[part] = np.abs(residuals).sum(axis=1, dtype=np.float64) ** 2
+        else:
+            squared[part] = np.einsum("ij,ij->i", residuals, residuals)
+    return squared

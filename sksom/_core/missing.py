@@ -8,6 +8,7 @@ from scipy.special import gammaln, logsumexp, softmax
 
 from sksom._core.density import Mixture
 from sksom._core.metric import Metric
+from sksom._core.sphere import Extent
 from sksom._core.types import Array
 
 
@@ -30,8 +31,9 @@ class Completion(NamedTuple):
 def filled_from(prototype: Array, rows: Any, metric: Metric) -> Any:
     """Return dense or CSR rows with a prototype's values where theirs are missing."""
     if not issparse(rows):
-        scale = observed_length(prototype, rows) if metric.spherical else 1
-        return np.where(np.isnan(rows), prototype, scale * rows)
+        if metric.spherical:
+            rows = Extent.like(prototype, rows, centered=metric.centered).given_to(rows)
+        return np.where(np.isnan(rows), prototype, rows)
     entries = rows.tocoo(copy=True)
     missing = np.isnan(entries.data)
     values = prototype[entries.col[missing]]
@@ -40,11 +42,6 @@ def filled_from(prototype: Array, rows: Any, metric: Metric) -> Any:
         entries.data *= np.sqrt((1 - lacking).clip(0))[entries.row]
     entries.data[missing] = values
     return entries.tocsr()
-
-
-def observed_length(prototypes: Array, rows: Array) -> Array:
-    """Return each prototype's length over its row's observed columns, as a column."""
-    return np.linalg.norm(prototypes * ~np.isnan(rows), axis=1, keepdims=True)
 
 
 def complete(

@@ -66,10 +66,10 @@ SOLVERS: dict[str, Solver] = {"batch": batch_move, "sgd": sgd_move, "adam": adam
 
 
 def _evened(sums: Sums) -> Array:
-    """Return the pull as if rows with a missing value pulled like the others."""
-    if sums.observed is None:
+    """Return the pull as if each column had the unit's mass."""
+    if sums.column_mass is None:
         return sums.pull
-    coverage = _ratio(abs(sums.observed), sums.mass[:, None]).astype(sums.pull.dtype)
+    coverage = _ratio(abs(sums.column_mass), sums.mass[:, None]).astype(sums.pull.dtype)
     return sums.pull / np.maximum(coverage, _LEAST_COVERAGE)
 
 

@@ -1,6 +1,6 @@
-"""Directions, for the cosine metric."""
+"""Directions, for the cosine and correlation metrics."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -26,6 +26,48 @@ def _lengths(squared: Array, dtype: np.dtype) -> Array:
     return np.sqrt(np.where(squared > 0, squared, 1)).astype(dtype)
 
 
-def as_directions(prototypes: Array) -> Array:
-    """Return unit vectors, with the diagonal in place of a prototype that has none."""
-    return unit_length(np.where(prototypes.any(axis=1, keepdims=True), prototypes, 1))
+def less_own_means(rows: Array) -> Array:
+    """Take each row's mean off it. A constant row becomes exactly zero."""
+    # From one of its own values, so that a large level costs no precision.
+    rows = rows - np.fmax.reduce(rows, axis=1, keepdims=True)
+    rows -= _observed_means(rows).astype(rows.dtype)
+    return rows
+
+
+def _observed_means(rows: Array) -> Array:
+    known = ~np.isnan(rows)
+    sums = rows.sum(axis=1, dtype=np.float64, where=known, keepdims=True)
+    return sums / known.sum(axis=1, keepdims=True).clip(1)
+
+
+def as_directions(prototypes: Array, *, centered: bool) -> Array:
+    """Return unit vectors. A prototype without a direction gets the diagonal, or a ramp."""
+    spare = np.ones(prototypes.shape[1], prototypes.dtype)
+    if centered:
+        prototypes, spare = less_own_means(prototypes), less_own_means(spare.cumsum()[None])
+    return unit_length(np.where(prototypes.any(axis=1, keepdims=True), prototypes, spare))
+
+
+class Extent(NamedTuple):
+    """What the metric takes off each row: a row is ``level + length * direction``."""
+
+    level: Array
+    length: Array
+
+    @classmethod
+    def of(cls, rows: Array, *, centered: bool) -> "Extent":
+        """Measure rows over their observed values."""
+        level = _observed_means(rows) if centered else np.zeros((len(rows), 1))
+        length = np.sqrt(np.nansum((rows - level) ** 2, axis=1, keepdims=True))
+        return cls(level.astype(rows.dtype), length.astype(rows.dtype))
+
+    @classmethod
+    def like(cls, prototypes: Array, rows: Array, *, centered: bool) -> "Extent":
+        """Measure each row's prototype over the columns that the row has.
+
+        The observed part of a whole direction lies about as that of its BMU does.
+        """
+        return cls.of(np.where(np.isnan(rows), np.nan, prototypes), centered=centered)
+
+    def given_to(self, directions: Array) -> Array:
+        return self.level + self.length * directions

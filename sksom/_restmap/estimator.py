@@ -55,9 +55,11 @@ class ReSTMap(TransformerMixin, MapEstimator):
     boundary : {"zpc", "periodic"}, default="zpc"
         "zpc" cuts the neighbourhood off at the edges and rescales it. "periodic" makes
         the grid a torus; a hexagonal one needs an even number of rows.
-    metric : {"euclidean", "sqeuclidean", "cosine"}, default="euclidean"
-        The distance between a row and a prototype. "cosine" is 1 - cosine similarity,
-        and gives prototypes of length 1.
+    metric : {"euclidean", "sqeuclidean", "manhattan", "cosine", "correlation"}, \
+default="euclidean"
+        The distance between a row and a prototype. "manhattan" gives prototypes near their
+        rows' medians. "cosine" is 1 - cosine similarity, and gives prototypes of length 1.
+        "correlation" is 1 - Pearson's r, and gives them a mean of 0 too.
     solver : {"batch", "sgd", "adam"}, default="batch"
         "batch" needs no learning rate: it orders the map by moving prototypes to the means
         of their nearest rows, then settles on the energy. "sgd" is the paper's Algorithm
@@ -97,8 +99,8 @@ default="distances"
         offsets. "auto" averages over about 1000 rows.
     phases : (float, float, float) or "auto", default="auto"
         As shares of `max_iter`: when prototypes start to move, when the radius starts to
-        fall, and when it arrives. "auto" is (0, 0, 0.75) for the batch solver, and
-        (0.01, 0.05, 0.75) for the others.
+        fall, and when it arrives. "auto" is (0, 0, 0.75) for the batch solver, or
+        (0, 0, 0.5) under "manhattan", and (0.01, 0.05, 0.75) for the others.
     plateau_tol : float, default=0.01
         The energy schedule shrinks the radius when the energy's gain over the last
         window is below this share of its gain since the start.
@@ -111,9 +113,9 @@ default="distances"
         In `partial_fit`, the share of the past that each new row displaces. "auto"
         remembers about 20 rows per unit, and at least 2000; 0 never stops averaging.
     max_iter : int or "auto", default="auto"
-        Steps, not epochs. "auto" is 40 for the batch solver and 1000 for the others, or
-        ten times that under the energy schedule. 0 keeps the prototypes of `init` exactly,
-        and takes all else from X.
+        Steps, not epochs. "auto" is 40 for the batch solver (60 under "manhattan") and 1000
+        for the others, or ten times that under the energy schedule. 0 keeps the prototypes
+        of `init` exactly, and takes all else from X.
     batch_size : int or "auto", default="auto"
         Rows in a step. For the batch solver, "auto" takes all of up to 4096 rows, and
         else a sample that grows as the radius falls. For the others it is 100.
@@ -338,9 +340,9 @@ default="distances"
     def score_samples(self, X: ArrayLike) -> Array:
         """Return each row's log-density, with the map read as a mixture.
 
-        Each unit contributes a heavy-tailed component with a local covariance. Under the
-        cosine metric it is the density of the rows scaled to length 1. For a row with
-        missing values it is the marginal density of the observed values.
+        Each unit contributes a heavy-tailed component with a local covariance. Under
+        "cosine" and "correlation" it is the density of the rows as those scale them. For a
+        row with missing values it is the marginal density of the observed values.
         """
         return self.__sksom_map__().log_density(X)
 

@@ -14,7 +14,7 @@ from sksom._backends import BMUs, Rows
 from sksom._backends.devices import on_host
 from sksom._backends.engine import Placement
 from sksom._base import Estimator
-from sksom._core.density import Mixture, paired_squared_distances
+from sksom._core.density import Mixture
 from sksom._core.energy import Objective
 from sksom._core.grid import Grid
 from sksom._core.metric import Metric
@@ -115,10 +115,9 @@ class FittedMap:
 
     def prototype_distances(self, first: Array, second: Array) -> Array:
         """Return the metric's distances between pairs of units."""
-        squared = paired_squared_distances(
+        return self.metric.paired_distances(
             self.codebook(self.prototypes.dtype), first, second
         )
-        return self.metric.from_squared(squared)
 
     def find_bmus(self, X: Any, count: int = 1, among: Any = slice(None)) -> BMUs:
         """Return each row's nearest units, as positions ``among`` the units.
@@ -205,11 +204,11 @@ class FittedMap:
             return filled
         with self.open(table) as rows:
             mixture = self.mixture.astype(rows.dtype)
-            for at, found, lengths in completions(
+            for at, found, placed in completions(
                 rows, table.missing, mixture, self.metric, with_means=True
             ):
                 expected = np.clip(found.expected, *self.bounds)
-                fill_missing(filled, at, expected, lengths)
+                fill_missing(filled, at, expected, placed, self.metric)
         return filled
 
     def dense(self, table: Table) -> Array:

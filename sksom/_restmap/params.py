@@ -104,10 +104,11 @@ def make_config(params: MapParams, grid: Grid, *, warm: bool) -> TrainConfig:
     # A larger map has more room to fold, and needs more stiffness to stay ordered.
     usual_end = float(np.interp(grid.n_units**0.5, [10, 30, 100], [0.58, 0.63, 0.9]))
     batch = params.solver == "batch"
-    max_iter = 40 if batch else 1000
+    max_iter, phases = (40, (0.0, 0.0, 0.75)) if batch else (1000, (0.01, 0.05, 0.75))
+    if batch and params.metric == "manhattan":  # medians settle slowly
+        max_iter, phases = 60, (0.0, 0.0, 0.5)
     if params.schedule == "energy":
         max_iter *= 10  # only a cap: the run ends soon after the radius has arrived
-    phases = (0.0, 0.0, 0.75) if batch else (0.01, 0.05, 0.75)
     memory = _STREAM_MEMORY_ROWS_PER_UNIT * max(grid.n_units, 100)
     return TrainConfig(
         grid=grid,

@@ -170,6 +170,72 @@ class MaskedCosineBlock(MaskedBlock):
         )
 
 
+class MaskedCorrelationBlock(MaskedCosineBlock):
+    """The same for rows of mean 0. A cut prototype has its own mean taken off too."""
+
+    def pulling(self, bmus: Values) -> Values:
+        return super().pulling(bmus) + self.observed * self._cut_means_of(bmus)
+
+    def _cut_norms(self) -> Values:
+        sums, norms = self.observed @ self.codebook.points.T, super()._cut_norms()
+        spreads = norms - sums**2 * (self._scale / self.values.shape[1])[:, None]
+        # Where a prototype is flat, rounding would leave a length to divide by.
+        return self.codebook.xp.module.maximum(spreads, 16 * self._eps * norms)
+
+    def _product_with(self, units: Values) -> Values:
+        return (self.values * self._cut(units)).sum(axis=1)
+
+    def _cut_norm_of(self, units: Values) -> Values:
+        norms = (self._cut(units) ** 2).sum(axis=1)
+        return self.codebook.xp.module.maximum(
+            norms, 16 * self._eps * super()._cut_norm_of(units)
+        )
+
+    def _cut(self, units: Values) -> Values:
+        return self.observed * (self.codebook.points[units] - self._cut_means_of(units))
+
+    def _cut_means_of(self, units: Values) -> Values:
+        sums = (self.observed * self.codebook.points[units]).sum(axis=1)
+        return (sums * self._scale / self.values.shape[1])[:, None]
+
+    @property
+    def _eps(self) -> float:
+        return float(np.finfo(self.codebook.xp.dtype).eps)
+
+
+class ManhattanBlock(MaskedBlock):
+    """Rows with or without NaN, under the Manhattan metric."""
+
+    def squared(self, *, tilted: bool = False) -> Values:
+        codebook = self.codebook
+        distances = codebook.xp.manhattan(self.values, codebook.points)
+        # A missing value stands at 0, from where it has added the prototype's own size.
+        distances -= (1 - self.observed) @ abs(codebook.points).T
+        return (self._scale[:, None] * distances) ** 2 * (codebook.tilt if tilted else 1)
+
+    def squared_to(self, units: Values) -> Values:
+        return (self._scale * abs(self._residuals(units)).sum(axis=1)) ** 2
+
+    def pulls_by_column(
+        self, strengths: Values, floor: float, reach: int
+    ) -> tuple[Values, Values]:
+        """Return the sums of W * x and of W, with W divided by each column's distance.
+
+        No row pulls on more than ``reach`` units.
+        """
+        xp, (n_units, n_features) = self.codebook.xp, self.codebook.points.shape
+        rows = xp.arange(len(strengths))
+        sums: Values = 0
+        for units in xp.smallest(-abs(strengths), reach).T:
+            distances = abs(self._residuals(units)).clip(floor / n_features)
+            mass = strengths[rows, units][:, None] * self.observed / distances
+            sums += xp.sum_by(units, xp.module.hstack([mass * self.values, mass]), n_units)
+        return sums[:, :n_features], sums[:, n_features:]
+
+    def _residuals(self, units: Values) -> Values:
+        return self.values - self.observed * self.codebook.points[units]
+
+
 class SparseCosineBlock(MaskedCosineBlock, SparseBlock):
     """The cosine's formulas on the sparse block's products."""
 

@@ -13,6 +13,13 @@ class BlockEnergy:
     def __init__(self, objective: Objective, xp: Arrays) -> None:
         self.xp, self.beta, self.hard = xp, objective.beta, objective.beta is None
         self.smoother = Smoother(objective.neighborhood, xp)
+        taps = len(objective.neighborhood.row_offsets) * len(
+            objective.neighborhood.col_offsets
+        )
+        # The most units that one row has a slope on.
+        self.reach = (
+            min(taps, len(objective.offsets)) if self.hard else len(objective.offsets)
+        )
         self.common = float(objective.offsets.mean())
         self._selectivities = xp.put(objective.selectivities)
         # Rounding would choose between units that tie. The tilt lets the first win.

@@ -6,6 +6,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 
 from sksom._backends.threads import Workers
 from sksom._core.types import Array
@@ -36,6 +37,11 @@ class Arrays(Protocol):
         """Return numbers in this place and precision. They may share memory."""
 
     def put_indices(self, indices: Array) -> Values: ...
+
+    def arange(self, length: int) -> Values: ...
+
+    def manhattan(self, rows: Values, points: Values) -> Values:
+        """Return the Manhattan distance from every row to every point."""
 
     def fetch(self, *parts: Values) -> list[Array]:
         """Bring arrays to the host, in one transfer."""
@@ -69,6 +75,12 @@ class NumpyArrays:
 
     def put_indices(self, indices: Array) -> Values:
         return indices
+
+    def arange(self, length: int) -> Values:
+        return np.arange(length)
+
+    def manhattan(self, rows: Values, points: Values) -> Values:
+        return self.put(cdist(rows, points, "cityblock"))
 
     def fetch(self, *parts: Values) -> list[Array]:
         return list(parts)

@@ -16,7 +16,9 @@ from sksom._backends import Assignment, BMUs
 from sksom._backends.array.blocks import (
     Codebook,
     DenseBlock,
+    ManhattanBlock,
     MaskedBlock,
+    MaskedCorrelationBlock,
     MaskedCosineBlock,
     SparseBlock,
     SparseCosineBlock,
@@ -179,8 +181,13 @@ class ArrayRows(StoredRows):
                 sizes = mass, shares @ share
             else:  # some are negative, and a mass of their sizes bounds the steps
                 sizes = shares @ abs(strength), shares @ abs(share)
-            parts = [block.pulling(bmus)] + [block.observed] * self.has_missing
-            pulled = (((part * shares[:, None]).T @ strength).T for part in parts)
+            if isinstance(block, ManhattanBlock):
+                pulled = block.pulls_by_column(
+                    share * shares[:, None], objective.floor, energy.reach
+                )
+            else:
+                parts = [block.pulling(bmus)] + [block.observed] * self.has_missing
+                pulled = tuple(((part * shares[:, None]).T @ strength).T for part in parts)
             return moments, shares @ values, xp.module.stack([mass, *sizes]), *pulled
 
         moments, value, *sums = self.total(task, codebook)
@@ -276,15 +283,20 @@ class ArrayRows(StoredRows):
         )
         if lift is None:
             lift = xp.module.zeros_like(values[:, 0])
-        kind = (
-            (MaskedCosineBlock if cosine else MaskedBlock)
-            if self.has_missing
-            else DenseBlock
-        )
-        return kind(values, codebook, lift)
+        return self._kind(values, codebook, lift)
+
+    @property
+    def _kind(self) -> type[DenseBlock]:
+        if self.metric.manhattan:
+            return ManhattanBlock
+        if not self.has_missing:
+            return DenseBlock
+        if self.metric.centered:
+            return MaskedCorrelationBlock
+        return MaskedCosineBlock if self.metric.spherical else MaskedBlock
 
     def _dense(self, rows: slice, xp: Arrays) -> Values:
-        """Return some rows on the device, and for the cosine metric of length 1."""
+        """Return some rows on the device, and on the sphere as directions."""
         stored = self.X if self.resident is None else self.resident
         values = stored[rows if self.indices is None else self.indices[rows]]
         if sparse.issparse(values):
@@ -292,6 +304,15 @@ class ArrayRows(StoredRows):
         values = xp.put(on_host(values) if xp.module is np else values)
         if not self.metric.spherical:
             return values
+        if self.metric.centered:  # as in `less_own_means`
+            known = ~xp.module.isnan(values)
+            values = (
+                values
+                - xp.module.amax(xp.module.where(known, values, -np.inf), axis=1)[:, None]
+            )
+            values -= (
+                xp.module.nansum(values, axis=1) / xp.put(known).sum(axis=1).clip(1)
+            )[:, None]
         lengths = xp.module.nansum(values**2, axis=1)[:, None] ** 0.5
         return values / xp.module.where(lengths > 0, lengths, 1)
 
@@ -315,7 +336,7 @@ class ArrayRows(StoredRows):
         squared = block.squared()
         units = xp.smallest(squared, 1)[:, 0]
         distances = self.metric.from_squared(squared, xp.module)
-        lanes = xp.module.cumsum(xp.module.ones_like(units), 0) - 1
+        lanes = xp.arange(len(units))
         distances[lanes, units] = self.metric.from_squared(
             block.squared_to(units), xp.module
         )

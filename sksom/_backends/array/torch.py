@@ -50,6 +50,12 @@ class TorchArrays:
     def put_indices(self, indices: Array) -> Tensor:
         return torch.tensor(indices).to(self.device)
 
+    def arange(self, length: int) -> Tensor:
+        return torch.arange(length, device=self.device)
+
+    def manhattan(self, rows: Tensor, points: Tensor) -> Tensor:
+        return torch.cdist(rows, points, p=1)
+
     def fetch(self, *parts: Tensor) -> list[Array]:
         if self.device.type == "cpu" or len(parts) == 1:
             return [to_host(part) for part in parts]

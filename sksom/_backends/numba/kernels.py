@@ -38,6 +38,7 @@ class Codebook(NamedTuple):
     # has each column's square, to meet a 1 where the row has a value.
     expanded: Array
     eps: float
+    manhattan: bool  # no product gives that distance, so ``expanded`` goes unused
     root: bool  # the metric is the root of the squared distance ...
     factor: float  # ... or this multiple of it
     block: int
@@ -60,14 +61,42 @@ def expand(prototypes: Array, center: Array, expanded: Array) -> None:
 
 
 @kernel
-def _squared_distance(X: Array, row: int, prototypes: Array, unit: int) -> float:
+def _squared_distance(
+    X: Array, row: int, prototypes: Array, unit: int, manhattan: bool
+) -> float:
     """Measure over the observed columns, and rescale to all."""
     total = observed = zero = X.dtype.type(0)
     for k in range(X.shape[1]):
-        residual = X[row, k] - prototypes[unit, k]
-        total += zero if math.isnan(residual) else residual * residual
-        observed += zero if math.isnan(residual) else X.dtype.type(1)
-    return total * X.dtype.type(X.shape[1] / max(observed, 1))
+        size = abs(X[row, k] - prototypes[unit, k])
+        total += zero if math.isnan(size) else size if manhattan else size * size
+        observed += zero if math.isnan(size) else X.dtype.type(1)
+    total *= X.dtype.type(X.shape[1] / max(observed, 1))
+    return total * total if manhattan else total
+
+
+@kernel
+def _fill_manhattan(
+    X: Array, indices: Array, prototypes: Array, scratch: Array, squared: Array
+) -> None:
+    """Do the same for a block of rows and all units."""
+    (n_units, size), n_features, zero = squared.shape, X.shape[1], X.dtype.type(0)
+    columns, gains = scratch.reshape(-1, len(scratch)), np.empty(size, X.dtype)
+    for lane in range(size):
+        observed = 0
+        for k in range(n_features):
+            columns[k, lane] = X[indices[lane], k]
+            observed += not math.isnan(columns[k, lane])
+        gains[lane] = n_features / max(observed, 1)
+    for unit in range(n_units):
+        for lane in range(size):
+            squared[unit, lane] = 0
+        for k in range(n_features):
+            value = prototypes[unit, k]
+            for lane in range(size):
+                step = abs(columns[k, lane] - value)
+                squared[unit, lane] += step if step > zero else zero  # and not NaN
+        for lane in range(size):
+            squared[unit, lane] = (gains[lane] * squared[unit, lane]) ** 2
 
 
 @kernel
@@ -107,13 +136,20 @@ def _squared_block(
 ) -> tuple[Array, Array]:
     """Return a block's squared distances, and the norms that bound their rounding."""
     size, n_units = min(codebook.block, len(span.indices) - start), len(codebook.prototypes)
+    squared = buffer[: n_units * size].reshape(n_units, size)
     norms = np.empty(size, span.X.dtype)
+    if codebook.manhattan:
+        _fill_manhattan(
+            span.X, span.indices[start:], codebook.prototypes, centered, squared
+        )
+        for lane in range(size):
+            norms[lane] = 0
+        return squared, norms
     for lane in range(size):
         norm = _expand_row(
             span.X, span.indices[start + lane], codebook.center, centered, lane
         )
         centered[lane, -1] = norms[lane] = norm + span.lift[start + lane]
-    squared = buffer[: n_units * size].reshape(n_units, size)
     np.dot(codebook.expanded, centered[:size].T, squared)
     return squared, norms
 
@@ -148,7 +184,7 @@ def _distance_block(
                 if block[unit, lane] < limits[lane]:
                     row = span.indices[start + lane]
                     block[unit, lane] = _squared_distance(
-                        span.X, row, codebook.prototypes, unit
+                        span.X, row, codebook.prototypes, unit, codebook.manhattan
                     )
     _to_metric(block, codebook)
     return block
@@ -189,13 +225,15 @@ def _two_least(block: Array) -> tuple[Array, Array, Array]:
 
 @kernel
 def _settle_tie(
-    X: Array, row: int, prototypes: Array, column: Array, limit: float, norm: float
+    X: Array, row: int, codebook: Codebook, column: Array, limit: float, norm: float
 ) -> int:
     """Return the nearest of the units within ``limit``, by direct measurement."""
     bmu, to_beat = 0, np.inf
     for unit in range(len(column)):
         if column[unit] <= limit:
-            squared = _squared_distance(X, row, prototypes, unit)
+            squared = _squared_distance(
+                X, row, codebook.prototypes, unit, codebook.manhattan
+            )
             if squared < to_beat:
                 bmu, to_beat = unit, squared * (1 - _TIE) - _TIE**2 * norm
     return bmu
@@ -206,7 +244,7 @@ def _select_bmus(
     span: Span, start: int, codebook: Codebook, block: Array, norms: Array, units: Array
 ) -> None:
     """Fill in the nearest units of a block's rows. More than one uses up ``block``."""
-    X, prototypes = span.X, codebook.prototypes
+    X = span.X
     rounding = max(codebook.eps * (16 + 2 * math.sqrt(X.shape[1])), _TIE)
     for rank in range(units.shape[1]):
         where, least, second = _two_least(block)
@@ -214,7 +252,7 @@ def _select_bmus(
             row, unit = span.indices[start + lane], where[lane]
             limit = least[lane] + rounding * (norms[lane] + abs(least[lane]))
             if second[lane] <= limit:
-                unit = _settle_tie(X, row, prototypes, block[:, lane], limit, norms[lane])
+                unit = _settle_tie(X, row, codebook, block[:, lane], limit, norms[lane])
             units[start + lane, rank] = unit
             if rank + 1 < units.shape[1]:
                 block[unit, lane] = np.inf
@@ -241,11 +279,13 @@ def sum_moments(span: Span, codebook: Codebook, moments: Array, bmus: Array) -> 
 
 
 @kernel
-def fill_squared(span: Span, prototypes: Array, units: Array, out: Array) -> None:
+def fill_squared(
+    span: Span, prototypes: Array, manhattan: bool, units: Array, out: Array
+) -> None:
     """Measure the squared distances from each row to some units, without cancellation."""
     for at, row in enumerate(span.indices):
         for rank in range(units.shape[1]):
-            squared = _squared_distance(span.X, row, prototypes, units[at, rank])
+            squared = _squared_distance(span.X, row, prototypes, units[at, rank], manhattan)
             out[at, rank] = squared + span.lift[at]
 
 

@@ -78,6 +78,31 @@ def _pull_by_column(
 
 
 @kernel
+def _pull_by_signs(
+    X: Array,
+    row: int,
+    share: float,
+    prototypes: Array,
+    unit: int,
+    floor: float,
+    sums: Pulls,
+) -> float:
+    """Do the same under the Manhattan metric, where each column has its own distance."""
+    n_features, zero = X.shape[1], X.dtype.type(0)
+    strength, least = X.dtype.type(share), X.dtype.type(floor / n_features)
+    pull, column_mass, distance = sums.pull, sums.column_mass, zero
+    for k in range(n_features):
+        size = abs(X[row, k] - prototypes[unit, k])
+        distance += zero if math.isnan(size) else size
+    for k in range(n_features):
+        residual = X[row, k] - prototypes[unit, k]
+        mass = strength / max(abs(residual), least)
+        pull[unit, k] += zero if math.isnan(residual) else mass * residual
+        column_mass[unit, k] += zero if math.isnan(residual) else mass
+    return share / max(distance, floor)
+
+
+@kernel
 def add_pulls(
     span: Span,
     order: Array,
@@ -86,6 +111,7 @@ def add_pulls(
     neighborhood: Neighborhood,
     corrections: Array,
     floor: float,
+    manhattan: bool,
     sums: Pulls,
     units: slice,
 ) -> None:
@@ -118,7 +144,9 @@ def add_pulls(
                     row = span.indices[order[position]]
                     share = span.weights[order[position]] * closeness * corrections[bmu]
                     support += share
-                    if by_column:
+                    if manhattan:
+                        mass += _pull_by_signs(X, row, share, prototypes, unit, floor, sums)
+                    elif by_column:
                         mass += _pull_by_column(
                             X, row, share, prototypes, unit, floor, sums
                         )

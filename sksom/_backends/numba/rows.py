@@ -95,7 +95,9 @@ class NumbaRows(StoredRows):
         def task(rows: slice) -> None:
             span = self._span(rows)
             kernels.find_bmus(span, codebook, units[rows])
-            kernels.fill_squared(span, codebook.prototypes, units[rows], squared[rows])
+            kernels.fill_squared(
+                span, codebook.prototypes, codebook.manhattan, units[rows], squared[rows]
+            )
 
         self.workers.run(task, self.n_rows, self._task_rows(codebook))
         return units, squared
@@ -113,13 +115,16 @@ class NumbaRows(StoredRows):
             squared[rows] += span.lift[:, None]
             if self.has_missing:
                 kernels.fill_squared(
-                    span, read_only(prototypes), units[rows], squared[rows]
+                    span, read_only(prototypes), False, units[rows], squared[rows]
                 )
 
         self.workers.run(task, self.n_rows, self._search_rows)
         return units, squared
 
     def _pruned_search(self, prototypes: Array, count: int) -> Search | None:
+        if self.metric.manhattan:  # the bounds are Euclidean
+            return None
+
         def nearest(points: Array, centers: Array) -> Array:
             rows = NumbaRows(points, self.dtype, METRICS["sqeuclidean"], self.workers)
             return rows._by_all(centers, 1)[0][:, 0]
@@ -256,9 +261,8 @@ class NumbaRows(StoredRows):
     def _pulls_densely(self, neighborhood: Neighborhood) -> bool:
         """Tell whether wide rows pull on so many units that a matrix product is faster."""
         taps = len(neighborhood.row_offsets) * len(neighborhood.col_offsets)
-        if (
-            max(neighborhood.rows, neighborhood.cols) > 256
-        ):  # its matrices are a side's length squared
+        # The product's matrices are a side's length squared.
+        if max(neighborhood.rows, neighborhood.cols) > 256 or self.metric.manhattan:
             return False
         return self.X.shape[1] >= 128 and taps >= max(
             neighborhood.rows * neighborhood.cols / 4, 150
@@ -294,13 +298,20 @@ class NumbaRows(StoredRows):
         self, prototypes: Array, bmus: Array, neighborhood: Neighborhood, floor: float
     ) -> Pulls:
         n_units, n_features = prototypes.shape
+        signs = self.metric.manhattan and floor > 0
         sums = Pulls(
             np.zeros(prototypes.shape, self.dtype),
             np.zeros(n_units),
             np.zeros(n_units),
-            np.zeros((n_units, n_features * self.has_missing), self.dtype),
+            np.zeros((n_units, n_features * (self.has_missing or signs)), self.dtype),
         )
-        model = (read_only(prototypes), neighborhood, _corrections(neighborhood), floor)
+        model = (
+            read_only(prototypes),
+            neighborhood,
+            _corrections(neighborhood),
+            floor,
+            signs,
+        )
         taps = min(len(neighborhood.row_offsets) * len(neighborhood.col_offsets), n_units)
         shares = self.shares()
         for rows in self._slabs(self._slab_rows):
@@ -339,7 +350,7 @@ class NumbaRows(StoredRows):
         expanded = np.empty((n_units, width), self.dtype)
         kernels.expand(prototypes, center, expanded)
         # Narrow data is bound by the cache, wide data by BLAS repacking the prototypes.
-        block = 128 if n_features < 128 else 512
+        block = 128 if n_features < 128 or self.metric.manhattan else 512
         while block > 1 and block * max(n_units, width) > SCRATCH_SIZE:
             block //= 2  # a power of two fills whole vectors
         return kernels.Codebook(
@@ -347,6 +358,7 @@ class NumbaRows(StoredRows):
             center,
             expanded,
             eps=float(np.finfo(self.dtype).eps),
+            manhattan=self.metric.manhattan,
             root=self.metric.root,
             factor=self.metric.factor,
             block=block,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sksom._core.sphere import Extent
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._input.tabular import as_checked
@@ -41,5 +42,6 @@ def expected_rows(regime: Regime, table: Table) -> Array:
         units = prepared.find_bmus(fitted.codebook(prepared.dtype), 1).units[:, 0]
         expected = fitted.mixture.leave_one_out(prepared.to_numpy(), units)
     if fitted.metric.spherical:
-        expected *= np.linalg.norm(filled.values, axis=1, keepdims=True)
+        extent = Extent.of(filled.values, centered=fitted.metric.centered)
+        expected = extent.given_to(expected)
     return np.where(np.isnan(rows), filled.values, expected) + wandered
