@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sksom._backends.array.namespace import NumpyArrays
+from sksom._backends.array.host import NumpyArrays
 from sksom._backends.array.rows import ArrayRows
 from sksom._backends.numba.rows import NumbaRows
 from sksom._backends.threads import workers

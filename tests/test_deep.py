@@ -41,7 +41,7 @@ def test_eq_2_and_its_gradients(rng, topology, radius):
     ) / (2 * len(features))
     neighborhood = Grid(3, 5, topology == "hexagonal").neighborhood(radius)
     loss = map_loss(
-        features, codebook, Smoother(neighborhood, TorchArrays(float, features.device))
+        features, codebook, Smoother.of(neighborhood, TorchArrays(float, features.device))
     )
     assert_same_value_and_gradients(loss, expected, [features, codebook])
 
@@ -87,7 +87,7 @@ def test_a_figures_views_keep_its_background(rng):
 def test_views_and_losses_stay_on_their_device(name):
     batch = torch.zeros((4, 20) if name == "table" else (4, 3, 8, 8), device="meta")
     features = make_augmentation(name, 0)(batch).flatten(1)
-    smoother = Smoother(
+    smoother = Smoother.of(
         Grid(3, 3, True).neighborhood(1), TorchArrays(np.float32, batch.device)
     )
     codebook = features.new_zeros(9, features.shape[1])

@@ -10,7 +10,9 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 
 from sksom import ReSTMap
-from sksom._backends.row_groups import row_group
+from sksom._backends.numba.rows import NumbaRows
+from sksom._backends.threads import Workers
+from sksom._core.metric import METRICS
 from sksom._core.unit_stats import UnitStats
 
 
@@ -83,8 +85,9 @@ def test_a_summary_built_in_pieces_has_the_covariance_of_the_whole(rng, n_featur
     X = rng.normal(size=(400, 6)) @ rng.normal(size=(6, n_features)) + 50
     weights = rng.uniform(0.1, 2, 400)
     stats = UnitStats.empty(X[:1], np.array([X.min(0), X.max(0)]), np.zeros(n_features))
+    rows = NumbaRows(X, X.dtype, METRICS["euclidean"], Workers(None))
     for part in np.split(np.arange(400), [1, 3, 150]):
-        stats.add(0, row_group(X[part], weights[part], stats.ranges))
+        rows.take(part, weights[part]).summarize(X[:1], stats)
     covariance = np.cov(X.T, aweights=weights, bias=True)
     assert_allclose(stats.means[0], np.average(X, axis=0, weights=weights))
     assert_allclose(stats.factors[0].T @ stats.factors[0], covariance, atol=1e-6)

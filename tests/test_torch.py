@@ -17,6 +17,8 @@ from sksom._backends.engine import Engine, Placement
 from sksom._core.energy import Objective
 from sksom._core.metric import METRICS
 from sksom._input.tabular import as_checked
+from sksom._restmap.fit import Fit
+from sksom._restmap.training_data import data_in_memory
 
 X = make_blobs(600, 5, centers=4, random_state=0)[0]
 INCOMPLETE = np.where(np.random.default_rng(1).random(X.shape) < 0.2, np.nan, X)
@@ -25,7 +27,9 @@ pytestmark = pytest.mark.usefixtures("as_for_large_tables")
 
 
 @pytest.fixture
-def on_torch(device):
+def on_torch(device, monkeypatch):
+    if device == "cpu":  # rows are kept as on any other device
+        monkeypatch.setattr("sksom._backends.engine._resident", lambda X, xp, _: xp.put(X))
     return {"backend": "torch", "device": device}
 
 
@@ -59,6 +63,19 @@ def test_one_seed_gives_the_same_map(on_torch, options, rows, rng):
         for place in (on_torch, {})
     )
     assert_same_map(ours, theirs, rows)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "correlation"])
+def test_wide_rows_with_copies_get_the_same_density(on_torch, rng, metric):
+    rows = (X @ rng.normal(size=(5, 80)) + rng.normal(size=(600, 80)))[np.r_[:600, :150]]
+    rows[::9, :3] = np.nan
+    start = ReSTMap((3, 4), metric=metric).fit(rows).prototypes_
+    ours, theirs = (
+        ReSTMap((3, 4), metric=metric, init=start, max_iter=0, **place).fit(rows)
+        for place in (on_torch, {})
+    )
+    assert_allclose(ours._unit_stats.counts, theirs._unit_stats.counts)
+    assert_same_map(ours, theirs, rows, atol=1e-6)
 
 
 def test_a_stream_gives_the_same_map(on_torch):
@@ -216,3 +233,38 @@ def test_work_stays_on_the_device_and_comes_back_once(monkeypatch, rows, metric,
             call()
             assert trips == [True]
     assert watcher.largest < 200 * 36
+
+
+@pytest.mark.parametrize("rows", [X, INCOMPLETE], ids=["dense", "nan"])
+def test_a_step_takes_one_upload_and_brings_back_nothing_large(monkeypatch, rows):
+    class Uploads(TorchDispatchMode):
+        count = 0
+
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            given = [t for t in tree_leaves(args) if isinstance(t, torch.Tensor) and t.ndim]
+            self.count += getattr(result, "is_meta", False) and any(t.is_cpu for t in given)
+            return result
+
+    def to_host(values):
+        sizes.append(values.numel() * values.element_size())
+        return torch.zeros(values.shape, dtype=values.dtype).numpy()
+
+    som, sizes = ReSTMap((6, 6), batch_size=100, max_iter=4, tol=0), []
+    table, rng = as_checked(rows, training=True), np.random.default_rng(0)
+    monkeypatch.setattr(torch_arrays, "to_host", to_host)
+    monkeypatch.setattr(torch_arrays, "free_bytes", lambda device: 10**8)
+    monkeypatch.setattr("sksom._backends.engine.find_device", torch.device)
+    engine = Engine(METRICS["euclidean"], X.dtype, "meta", 1)
+    with (
+        data_in_memory(table, None, engine._replace(device=None), rng) as data,
+        engine.open(table) as placed,
+    ):
+        data = data._replace(rows=placed, whole=placed)
+        fit = Fit(som, data, None, stream=False, feature_names=None)
+        steps = iter(fit.steps())
+        fit.take([next(steps)])
+        with Uploads() as uploads:
+            fit.take(steps)
+    assert uploads.count == 3
+    assert max(sizes) < 36 * X[0].nbytes

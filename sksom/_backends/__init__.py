@@ -1,8 +1,9 @@
 """Back ends hold the rows, and compute distances and sums over them.
 
-Arguments and results are NumPy arrays, and no result needed for training grows with the
-number of rows. How rows are stored (dense, sparse, with NaN, on a device, in a
-cluster) is therefore known to the back end alone.
+Arguments and results are NumPy arrays, except that prototypes in the rows' ``place`` get
+their `Sums` there. No result needed for training grows with the number of rows. How rows
+are stored (dense, sparse, with NaN, on a device, in a cluster) is therefore known to the
+back end alone.
 """
 
 from typing import Any, NamedTuple, Protocol, Self
@@ -11,6 +12,7 @@ import numpy as np
 
 from sksom._backends.threads import Workers
 from sksom._core.activities import Moments
+from sksom._core.arrays import Arrays
 from sksom._core.density import Mixture
 from sksom._core.energy import Objective, Sums
 from sksom._core.types import Array
@@ -62,6 +64,10 @@ class Rows(TrainingRows, Protocol):
 
     @property
     def workers(self) -> Workers: ...
+
+    @property
+    def place(self) -> Arrays:
+        """Where the solver's state is best kept, and the density worked out."""
 
     def take(self, indices: Array, weights: Array | None = None) -> Self:
         """Return a batch of these rows, with new weights."""

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from sksom._backends import Rows
-from sksom._backends.array.namespace import NumpyArrays
+from sksom._backends.array.host import NumpyArrays
 from sksom._backends.array.rows import ArrayRows
 from sksom._backends.devices import (
     device_for_answers,
@@ -20,7 +20,7 @@ from sksom._backends.devices import (
 from sksom._backends.mixed import MixedRows
 from sksom._backends.numba.rows import NumbaRows
 from sksom._backends.numba.search import Pruner
-from sksom._backends.stored_rows import SCRATCH_SIZE, stays_sparse
+from sksom._backends.stored_rows import stays_sparse
 from sksom._backends.threads import workers
 from sksom._core.metric import Metric
 from sksom._core.table import Table
@@ -126,4 +126,4 @@ def _resident(X: Any, xp: Any, dtype: np.dtype) -> Any:
         return X.detach().to(xp.device)
     if issparse(X) or xp.dtype != dtype:
         return None
-    return xp.keep(X, max(SCRATCH_SIZE // X.shape[1], 1))
+    return xp.keep(X)

@@ -1,145 +1,168 @@
-"""The statistics of one unit's rows, for all back ends."""
+"""Group rows by their units, and sum up many units at once."""
 
 import functools
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from sksom._backends.jit import kernel
+from sksom._backends.indexing import group_by_unit
+from sksom._backends.jit import kernel, read_only
 from sksom._core.centering import centered
-from sksom._core.low_rank import EXACT_SIZE, factors_of, sketched
+from sksom._core.low_rank import EXACT_SIZE, sketched
 from sksom._core.types import Array
-from sksom._core.unit_stats import RowGroup
+from sksom._core.unit_stats import RowGroup, UnitStats
 
 _SCRAMBLE = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio
 
 
-def row_group(rows: Any, weights: Array, ranges: Array) -> RowGroup:
-    """Summarise complete rows of positive weight. ``rows`` is used up."""
-    weight = weights.sum()
-    shares, multipliers = weights / weight, key_multipliers(len(ranges))
-    if sparse.issparse(rows) and len(weights) > EXACT_SIZE:
-        scaled = rows @ sparse.diags_array(1 / ranges)
-        keys, mean = scaled @ multipliers, shares @ scaled
-        variances = np.maximum(shares @ scaled.multiply(scaled) - mean**2, 0)
-        roots = np.sqrt(shares).astype(rows.dtype)
-        factors = sketched(centered(scaled, mean.astype(rows.dtype), roots))
-        mean = shares @ rows
-    else:
-        factors = rows.toarray() if sparse.issparse(rows) else rows
-        # Sums are taken from the first row, so that a large offset costs no precision.
-        origin, keys = factors[0].copy(), np.empty(len(shares))
-        shift, variances = np.zeros((2, len(ranges)))
-        _standardize(
-            factors, shares, origin, 1 / ranges, multipliers, keys, shift, variances
+class Padded(NamedTuple):
+    """Some units' rows, as (units, rows). Copies without a share even out their numbers."""
+
+    units: Array
+    weights: Array  # of each unit's rows together
+    rows: Array
+    shares: Array
+
+
+class Spread(NamedTuple):
+    """How each unit's rows lie around the first, in units of the columns' ranges."""
+
+    origins: Array  # from there, a large offset costs no precision
+    shifts: Array  # to the mean
+    variances: Array
+    lacking: Array  # the share of each column that is missing
+    keys: Array  # 64 bits for each row, which only equal rows share
+
+
+class Members:
+    """The rows of each unit, but for those without weight."""
+
+    def __init__(self, labels: Array, weights: Array | None, n_units: int) -> None:
+        if weights is not None:
+            labels = np.where(weights > 0, labels, n_units)
+        self._order, starts = group_by_unit(labels, n_units + 1)
+        self._starts, self._sizes, self._weights = starts, np.diff(starts[:-1]), weights
+
+    def parts(self, stats: UnitStats, n_rows: int) -> list[Array]:
+        """Return sets of units of like size, each with about so many rows and factors."""
+        units = np.flatnonzero(self._sizes)
+        units = units[self._sizes[units].argsort(kind="stable")]
+        sizes, (_, rank, n_features) = self._sizes[units], stats.factors.shape
+        kinds = (sizes + rank).cumsum() // max(n_rows, 1) + np.floor(
+            2 * np.log2(sizes + rank)
         )
-        mean = origin + shift * ranges
-    return RowGroup(_count(keys, shares), weight, mean, variances, factors)
+        if rank < n_features:  # padding must not change how a unit's rows are compressed
+            kinds += np.searchsorted([rank, EXACT_SIZE], sizes)
+        return np.split(units, 1 + np.flatnonzero(np.diff(kinds))) if len(units) else []
+
+    def padded(self, units: Array, most: int) -> Iterator[Padded]:
+        """Yield the units' rows, up to ``most`` of each at a time."""
+        for first in range(0, self._sizes[units[-1]], most):
+            units = units[self._sizes[units] > first]
+            places = np.arange(first, min(first + most, self._sizes[units[-1]]))
+            real = places < self._sizes[units, None]
+            rows = self._order[self._starts[units, None] + np.where(real, places, first)]
+            weights = real if self._weights is None else real * self._weights[rows]
+            totals = weights.sum(axis=1, dtype=np.float64)
+            yield Padded(units, totals, rows, weights / totals[:, None])
 
 
-def row_groups(rows: Array, weights: Array, starts: Array, ranges: Array) -> RowGroup:
-    """Do the same for consecutive runs of narrow rows, with a factor for each feature."""
-    n_groups, n_features = len(starts) - 1, len(ranges)
-    origins, totals = rows[starts[:-1]], np.add.reduceat(weights, starts[:-1])
-    shares, counts = weights / totals.repeat(np.diff(starts)), np.empty(n_groups)
-    shifts, variances = np.zeros((2, n_groups, n_features))
-    factors = np.zeros((n_groups, n_features, n_features))
-    constants = origins, 1 / ranges, key_multipliers(n_features)
-    _summarize_runs(rows, shares, starts, *constants, counts, shifts, variances, factors)
-    # Runs with more rows than features have left their covariances there.
-    long = np.diff(starts) > n_features
-    factors[long] = factors_of(factors[long])
-    return RowGroup(counts, totals, origins + shifts * ranges, variances, factors)
+def row_groups(batch: Padded, spread: Spread, factors: Array, ranges: Array) -> RowGroup:
+    counts = np.empty(len(batch.units))
+    _count(np.ascontiguousarray(spread.keys).view(np.uint64), batch.shares, counts)
+    return RowGroup(
+        counts,
+        batch.weights,
+        spread.origins + spread.shifts * ranges,
+        spread.variances.astype(np.float64, copy=False),
+        factors,
+        1 - spread.lacking if spread.lacking.any() else None,
+    )
 
 
-@kernel
-def _summarize_runs(
-    rows: Array,
-    shares: Array,
-    starts: Array,
-    origins: Array,
-    scaling: Array,
-    multipliers: Array,
-    counts: Array,
-    shifts: Array,
-    variances: Array,
-    matrices: Array,
-) -> None:
-    n_features = rows.shape[1]
-    for run in range(len(counts)):
-        own, own_shares = (
-            rows[starts[run] : starts[run + 1]],
-            shares[starts[run] : starts[run + 1]],
-        )
-        keys = np.empty(len(own))
-        _standardize(
-            own,
-            own_shares,
-            origins[run],
-            scaling,
-            multipliers,
-            keys,
-            shifts[run],
-            variances[run],
-        )
-        counts[run] = _count(keys, own_shares)
-        factors = np.empty(own.shape) if len(own) > n_features else matrices[run]
-        for row in range(len(own)):
-            for k in range(n_features):
-                factors[row, k] = own[row, k]
-        if len(own) > n_features:
-            np.dot(factors.T, factors, matrices[run])
+def dense_row_groups(
+    batch: Padded, rows: Array, prototypes: Array, ranges: Array
+) -> RowGroup:
+    """``rows`` is used up. Missing values are taken from the units' prototypes."""
+    origins = np.where(np.isnan(rows[:, 0]), prototypes, rows[:, 0])
+    shifts, variances, lacking = np.zeros((3, *origins.shape))
+    spread = Spread(origins, shifts, variances, lacking, np.empty(batch.shares.shape))
+    constants = read_only(prototypes), 1 / ranges, key_multipliers(len(ranges))
+    _standardize(rows, batch.shares, *constants, spread)
+    return row_groups(batch, spread, rows, ranges)
+
+
+def sparse_row_group(batch: Padded, rows: Any, lacking: Array, ranges: Array) -> RowGroup:
+    """Do the same for one unit's CSR rows, in which missing values have been filled."""
+    scaled, shares = rows @ sparse.diags_array(1 / ranges), batch.shares[0]
+    keys, mean = scaled @ key_multipliers(len(ranges)), shares @ scaled
+    variances = np.maximum(shares @ scaled.multiply(scaled) - mean**2, 0)
+    roots = np.sqrt(shares).astype(rows.dtype)
+    factors = sketched(centered(scaled, mean.astype(rows.dtype), roots))
+    fields = shares @ rows, np.zeros_like(mean), variances, lacking, keys
+    return row_groups(batch, Spread(*(f[None] for f in fields)), factors[None], ranges)
 
 
 @kernel
 def _standardize(
     rows: Array,
     shares: Array,
-    origin: Array,
+    prototypes: Array,
     scaling: Array,
     multipliers: Array,
-    keys: Array,
-    shift: Array,
-    variances: Array,
+    spread: Spread,
 ) -> None:
-    """Turn rows into factors, and fill in the last three. Equal rows get equal keys."""
-    n_rows, n_features = rows.shape
-    for row in range(n_rows):
-        key, share = 0.0, shares[row]
-        for k in range(n_features):
-            value = (rows[row, k] - origin[k]) * scaling[k]
-            rows[row, k] = value
-            key += value * multipliers[k]
-            shift[k] += share * value
-        keys[row] = key
-    for row in range(n_rows):
-        root = math.sqrt(shares[row])
-        for k in range(n_features):
-            factor = root * (rows[row, k] - shift[k])
-            rows[row, k] = factor
-            variances[k] += factor * factor
+    """Turn rows into factors, and fill in all of ``spread`` but its origins."""
+    (n_units, n_rows, n_features), (origins, shifts, variances, lacking, keys) = (
+        rows.shape,
+        spread,
+    )
+    for unit in range(n_units):
+        for row in range(n_rows):
+            key, share = 0.0, shares[unit, row]
+            for k in range(n_features):
+                value, known = rows[unit, row, k], not math.isnan(rows[unit, row, k])
+                lacking[unit, k] += 0.0 if known else share
+                value = (value if known else prototypes[unit, k]) - origins[unit, k]
+                rows[unit, row, k] = value * scaling[k]
+            for k in range(n_features):
+                key += rows[unit, row, k] * multipliers[k]
+            for k in range(n_features):
+                shifts[unit, k] += share * rows[unit, row, k]
+            keys[unit, row] = key
+        for row in range(n_rows):
+            root = math.sqrt(shares[unit, row])
+            for k in range(n_features):
+                factor = root * (rows[unit, row, k] - shifts[unit, k])
+                rows[unit, row, k] = factor
+                variances[unit, k] += factor * factor
 
 
 @kernel
-def _count(keys: Array, shares: Array) -> float:
-    """Return Kish's effective sample size, with equal rows merged into one."""
-    size, bits, total = 2 * len(keys) + 1, keys.view(np.uint64), 0.0
+def _count(keys: Array, shares: Array, counts: Array) -> None:
+    """Fill in Kish's effective sample sizes, with equal rows merged into one."""
+    size = 2 * keys.shape[1] + 1
     # A hash table of the keys, and the sum of each one's shares.
-    found, merged = np.empty(size), np.empty(size)
-    for slot in range(size):
-        merged[slot] = 0
-    for at in range(len(keys)):
-        scrambled = (bits[at] * np.uint64(_SCRAMBLE)) >> np.uint64(32)
-        slot = (int(np.intp(scrambled)) * size) >> 32
-        while merged[slot] > 0 and found[slot] != keys[at]:
-            slot = slot + 1 if slot + 1 < size else 0
-        found[slot] = keys[at]
-        merged[slot] += shares[at]
-    for slot in range(size):
-        total += merged[slot] * merged[slot]
-    return 1 / total
+    found, merged = np.empty(size, np.uint64), np.empty(size)
+    for unit in range(len(keys)):
+        for slot in range(size):
+            merged[slot] = 0
+        for at in range(keys.shape[1]):
+            key = keys[unit, at]
+            slot = (
+                int(np.intp((key * np.uint64(_SCRAMBLE)) >> np.uint64(32))) * size
+            ) >> 32
+            while merged[slot] > 0 and found[slot] != key:
+                slot = slot + 1 if slot + 1 < size else 0
+            found[slot] = key
+            merged[slot] += shares[unit, at]
+        total = 0.0
+        for slot in range(size):
+            total += merged[slot] * merged[slot]
+        counts[unit] = 1 / total
 
 
 @functools.lru_cache(maxsize=1)

@@ -8,15 +8,17 @@ import numpy as np
 from scipy import sparse
 
 from sksom._backends import Assignment
+from sksom._backends.array.host import NumpyArrays
 from sksom._backends.devices import on_host
-from sksom._backends.indexing import group_by_unit
-from sksom._backends.row_groups import row_group, row_groups
+from sksom._backends.row_groups import Members, Padded, dense_row_groups, sparse_row_group
 from sksom._backends.threads import Workers
+from sksom._core.arrays import Arrays, Values
 from sksom._core.extremes import Cells
+from sksom._core.low_rank import EXACT_SIZE
 from sksom._core.metric import Metric
-from sksom._core.missing import filled_from
+from sksom._core.missing import filled_from, placed_like
 from sksom._core.types import Array
-from sksom._core.unit_stats import UnitStats
+from sksom._core.unit_stats import PART_VALUES, RowGroup, UnitStats
 
 # The most numbers in one temporary array.
 SCRATCH_SIZE = 2**22
@@ -26,8 +28,6 @@ _WIDEST_DENSIFIED = 1024
 # is read once and not once for each unit.
 _STRETCH_SIZE = 2**26
 _ENERGY_PROBE_ROWS = 128
-# Units are summed up together until their rows and factors have this many numbers.
-_PART_VALUES = 2**18
 
 
 def stays_sparse(X: Any) -> bool:
@@ -54,6 +54,14 @@ class StoredRows:
     @property
     def n_rows(self) -> int:
         return self.X.shape[0] if self.indices is None else len(self.indices)
+
+    @property
+    def place(self) -> Arrays:
+        return self._host
+
+    @property
+    def _host(self) -> Arrays:
+        return NumpyArrays(self.dtype, self.workers)
 
     def take(self, indices: Array, weights: Array | None = None) -> Self:
         if self.indices is not None:
@@ -82,59 +90,40 @@ class StoredRows:
     def _absorb(
         self, stretch: slice, labels: Array, prototypes: Array, stats: UnitStats
     ) -> None:
-        given, weights, n_units = (
-            self._given(stretch),
-            self._weights_of(stretch),
-            len(prototypes),
+        given, weights = self._given(stretch), self.weights
+        members = Members(
+            labels, weights if weights is None else weights[stretch], len(prototypes)
         )
-        # Rows without weight go to a unit of their own, which is left out.
-        order, starts = group_by_unit(np.where(weights > 0, labels, n_units), n_units + 1)
-        sizes, slab = np.diff(starts[:-1]), self._slab_rows
+        parts = members.parts(
+            stats, 1 if stays_sparse(given) else PART_VALUES // self._row_size
+        )
 
-        def add_to_one(unit: int) -> None:
-            for start in range(starts[unit], starts[unit + 1], slab):
-                members = order[start : min(start + slab, starts[unit + 1])]
-                rows, own = self._prepared(given[members]), weights[members]
-                if not self.has_missing:
-                    stats.add(unit, row_group(rows, own, stats.ranges))
-                    continue
-                observed = 1 - own @ (rows != rows) / own.sum()
-                found = row_group(
-                    filled_from(prototypes[unit], rows, self.metric), own, stats.ranges
-                )
-                stats.add(unit, found.discounted(observed, stats.group(unit)))
+        def task(some: slice) -> None:
+            for part in parts[some]:
+                for batch in members.padded(part, self._slab_rows):
+                    rows = self._prepared(given[batch.rows.ravel()])
+                    found = self._row_groups(
+                        batch, rows, prototypes[batch.units], stats.ranges
+                    )
+                    stats.add(batch.units, found)
 
-        def add_to_many(units: Array) -> None:
-            members, runs = (
-                order[starts[units[0]] : starts[units[-1] + 1]],
-                np.r_[0, sizes[units].cumsum()],
-            )
-            rows, own = self._prepared(given[members]), weights[members]
-            if not (self.has_missing and np.isnan(rows).any()):
-                stats.add_many(units, row_groups(rows, own, runs, stats.ranges))
-                return
-            lacking = np.add.reduceat(np.isnan(rows) * own[:, None], runs[:-1])
-            filled = filled_from(prototypes[labels[members]], rows, self.metric)
-            found = row_groups(filled, own, runs, stats.ranges)
-            stats.add_many(
-                units,
-                found.discounted(1 - lacking / found.weight[:, None], stats.group(units)),
-            )
+        self.workers.run(task, len(parts), 1)
 
-        def task(part: slice) -> None:
-            for units in parts[part]:
-                if stats.is_exact and len(units) > 2 and sizes[units].sum() <= slab:
-                    add_to_many(units)
-                else:
-                    for unit in units:
-                        add_to_one(unit)
-
-        used = np.flatnonzero(sizes)
-        values = (sizes[used] + stats.factors.shape[1]).cumsum() * self._row_size
-        parts = np.split(used, 1 + np.flatnonzero(np.diff(values // _PART_VALUES)))
-        # Small matrices keep the interpreter busy, so more threads would only wait.
-        large = stats.is_exact or len(labels) * self.X.shape[1] > 10_000 * len(used)
-        self.workers.run(task, len(parts), 1 if large else len(parts))
+    def _row_groups(
+        self, batch: Padded, rows: Any, prototypes: Array, ranges: Array
+    ) -> RowGroup:
+        if sparse.issparse(rows) and rows.shape[0] > EXACT_SIZE:
+            lacking = np.zeros(len(ranges))
+            if self.has_missing:
+                lacking = batch.shares[0] @ (rows != rows)
+                rows = filled_from(prototypes[0], rows, self.metric)
+            return sparse_row_group(batch, rows, lacking, ranges)
+        rows = (rows.toarray() if sparse.issparse(rows) else rows).reshape(
+            *batch.rows.shape, -1
+        )
+        if self.has_missing:
+            rows = placed_like(prototypes[:, None], rows, self.metric)
+        return dense_row_groups(batch, rows, prototypes, ranges)
 
     def _given(self, rows: slice | Array) -> Any:
         """Return some rows on the host, as they are stored."""
@@ -205,7 +194,8 @@ def cells_beyond(X: Any, limits: Array, weights: Array) -> Cells:
     return Cells._make(map(np.concatenate, zip(*found, strict=True)))
 
 
-def center_of(prototypes: Array) -> Array:
+def center_of(prototypes: Values) -> Values:
     """Return a point amid the prototypes that a few far ones cannot drag away."""
     some = prototypes[:: -(-len(prototypes) // 7)]
-    return np.sort(some, axis=0)[len(some) // 2]
+    ordered = np.sort(some, axis=0) if isinstance(some, np.ndarray) else some.sort(0).values
+    return ordered[len(some) // 2]

@@ -1,16 +1,17 @@
 """Each unit's covariance, from its own rows, its grid neighbours' and the whole map's."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 from sklearn.utils import gen_batches
 
+from sksom._core.arrays import Arrays
 from sksom._core.columns import column_scales
 from sksom._core.grid import Grid
-from sksom._core.low_rank import EXACT_SIZE, MAX_RANK, compress, main_directions
+from sksom._core.low_rank import EXACT_SIZE, MAX_RANK
 from sksom._core.types import Array
+from sksom._core.unit_factors import UnitFactors
 from sksom._core.unit_stats import UnitStats
 
 # A neighbour's row counts this much, as under a Gaussian of 0.6 grid steps.
@@ -25,15 +26,9 @@ _POOLED_ROWS = 10
 # It is rescaled for units whose variance differs from the usual by more than this factor.
 _SAME_SIZE = 4.0
 _MOST_DIRECTIONS = 32
-# In wide data a unit takes only so many factors beyond its rank, the strongest, and the
-# pool is a sample of all factors.
-_EXTRA_FACTORS, _POOLED_VALUES = 16, 2**21
 _BLOCK_VALUES = 2**19
 # In wide data the floors of many rare columns would outweigh all that the rows show.
 _WIDE_FLOOR_SHARE = 0.01
-
-# Applies a function to the spans of a length, perhaps on several threads.
-SpanRunner = Callable[[Callable[[slice], None], int, int], None]
 
 
 class Covariances(NamedTuple):
@@ -46,7 +41,7 @@ class Covariances(NamedTuple):
 
 
 def estimate_covariances(
-    stats: UnitStats, means: Array, grid: Grid, bounds: Array, run: SpanRunner
+    stats: UnitStats, means: Array, grid: Grid, bounds: Array, place: Arrays
 ) -> Covariances:
     (n_units, n_features), counts = means.shape, stats.counts
     neighbors = grid.neighbor_table()
@@ -75,7 +70,7 @@ def estimate_covariances(
     sizes = _sizes(traces, local_evidence, counts, floors.sum())
 
     # The pool is one more source, after the units.
-    factors = _Factors(stats, differences, pairs, scales, 1 / (sizes * total))
+    factors = UnitFactors(stats, differences, pairs, scales, 1 / (sizes * total))
     scatter = np.vstack([scatter, (1 / (sizes * total)) @ scatter])
     sources = np.column_stack([sources, np.full(n_units, n_units)])
     shares = np.column_stack([shares, _POOLED_ROWS * need * sizes])
@@ -85,7 +80,7 @@ def estimate_covariances(
     starts = np.arange(0, shares.size + 1, shares.shape[1])
     diagonals = csr_array((shares.ravel(), sources.ravel(), starts)) @ scatter
     diagonals += (ridge * sizes)[:, None]
-    found = _decompose(factors, sources, shares, diagonals, floors, run)
+    found = _decompose(factors, sources, shares, diagonals, floors, place)
     return Covariances(scales, *found)
 
 
@@ -128,72 +123,6 @@ def _sizes(traces: Array, evidence: Array, counts: Array, floor: float) -> Array
     return np.exp(trust * (logs - logs.clip(-np.log(_SAME_SIZE), np.log(_SAME_SIZE))))
 
 
-class _Factors:
-    """The factors of each unit's scatter, and then the pool's, gathered when needed.
-
-    A unit has a slot for each factor of its rows, and one for each of its neighbours.
-    """
-
-    def __init__(
-        self,
-        stats: UnitStats,
-        differences: Array,
-        pairs: Array,
-        scales: Array,
-        pool_weights: Array,
-    ) -> None:
-        self._own, self._differences = stats.factors, differences
-        n_units, self.rank, n_features = stats.factors.shape
-        self.dtype = stats.factors.dtype
-        self._scaling = (1 / scales).astype(self.dtype)
-        self._weights = np.column_stack([np.outer(stats.counts, np.ones(self.rank)), pairs])
-        self.strengths = np.zeros((n_units + 1, self._weights.shape[1]))
-        for part in gen_batches(n_units, max(_BLOCK_VALUES // stats.factors[0].size, 1)):
-            scaled = np.hstack([stats.factors[part], differences[part]])
-            scaled *= self._scaling
-            squares = np.einsum("urk,urk->ur", scaled, scaled)
-            self.strengths[part] = self._weights[part] * squares
-
-        units, slots = np.nonzero(self.strengths)
-        most = max(_POOLED_VALUES // n_features, 2 * self.rank)
-        some = np.sort(np.random.default_rng(0).permutation(len(units))[:most])
-        weights = pool_weights[units[some]] * len(units) / max(len(some), 1)
-        self.pooled = np.zeros((0, n_features))
-        self.pooled = compress(self.gather(units[some], slots[some], weights), self.rank)
-        self.strengths[-1, : len(self.pooled)] = np.sum(self.pooled**2, axis=1)
-
-    def scatter_matrices(self, sources: Array) -> Array:
-        """Return F.T @ F for ascending sources, of which the pool is the last."""
-        units = sources[:-1]
-        factors = np.concatenate(
-            [self._own[units], self._differences[units]], axis=1, dtype=np.float64
-        )
-        factors *= self._scaling
-        factors *= np.sqrt(self._weights[units])[:, :, None]
-        matrices, pooled = (
-            np.empty((len(sources), *factors.shape[2:] * 2)),
-            self.pooled.astype(np.float64),
-        )
-        np.matmul(factors.mT, factors, out=matrices[:-1])
-        matrices[-1] = pooled.T @ pooled
-        return matrices
-
-    def gather(self, sources: Array, slots: Array, weights: Array) -> Array:
-        """Return factors whose squares are weighted."""
-        out = np.zeros((*sources.shape, len(self._scaling)), self.dtype)
-        of_unit = sources < len(self._own)
-        own, pair = of_unit & (slots < self.rank), of_unit & (slots >= self.rank)
-        out[own] = self._own[sources[own], slots[own]]
-        out[pair] = self._differences[sources[pair], slots[pair] - self.rank]
-        out *= self._scaling
-        pooled = ~of_unit & (slots < len(self.pooled))
-        out[pooled] = self.pooled[slots[pooled]]
-        weights = weights.copy()
-        weights[of_unit] *= self._weights[sources[of_unit], slots[of_unit]]
-        out *= np.sqrt(weights).astype(self.dtype)[..., None]
-        return out
-
-
 def _ridge(pooled: Array, variances: Array, n_rows: float) -> float:
     """Return the variance that directions may have which the rows were too few to show."""
     n_features, values = len(variances), np.linalg.eigvalsh(pooled @ pooled.T)[::-1]
@@ -203,47 +132,21 @@ def _ridge(pooled: Array, variances: Array, n_rows: float) -> float:
 
 
 def _decompose(
-    factors: _Factors,
+    factors: UnitFactors,
     sources: Array,
     shares: Array,
     diagonals: Array,
     floors: Array,
-    run: SpanRunner,
+    place: Arrays,
 ) -> tuple[Array, Array, Array]:
     """Return directions, variances and noise of the sums ``shares * F.T @ F``."""
-    (n_units, n_features), n_slots = diagonals.shape, factors.strengths.shape[1]
-    narrow, rank = n_features <= EXACT_SIZE, min(factors.rank, _MOST_DIRECTIONS)
-    directions = np.zeros((n_units, rank, n_features), factors.dtype)
-    values = np.zeros((n_units, rank))
-
-    def of_matrices(units: slice) -> None:
-        used, positions = np.unique(sources[units], return_inverse=True)
-        starts = np.arange(0, positions.size + 1, sources.shape[1])
-        mixing = csr_array((shares[units].ravel(), positions.ravel(), starts))
-        matrices = mixing @ factors.scatter_matrices(used).reshape(len(used), -1)
-        matrices = matrices.reshape(-1, n_features, n_features)
-        np.einsum("ukk->uk", matrices)[...] = diagonals[units] + floors
-        found, vectors = np.linalg.eigh(matrices)
-        values[units], directions[units] = found[:, -rank:], vectors[..., -rank:].mT
-
-    def of_strongest_factors(units: slice) -> None:
-        strength = shares[units, :, None] * factors.strengths[sources[units]]
-        strongest = np.argsort(-strength.reshape(len(strength), -1), axis=1)[:, :count]
-        which, slots = np.divmod(strongest, n_slots)
-        source, share = (np.take_along_axis(a[units], which, 1) for a in (sources, shares))
-        values[units], directions[units] = main_directions(
-            factors.gather(source, slots, share), rank
-        )
-
-    count = min(rank + _EXTRA_FACTORS, sources.shape[1] * n_slots)
-    if narrow:
-        run(
-            of_matrices,
-            n_units,
-            min(_BLOCK_VALUES // n_features**2, max(n_units // 4 + 1, 64)),
+    n_features, rank = diagonals.shape[1], min(factors.rank, _MOST_DIRECTIONS)
+    if narrow := n_features <= EXACT_SIZE:
+        values, directions = factors.by_matrices(
+            sources, shares, diagonals + floors, rank, place
         )
     else:
-        run(of_strongest_factors, n_units, max(_BLOCK_VALUES // (count * n_features), 1))
+        values, directions = factors.by_strongest(sources, shares, rank, place)
     traces = diagonals.sum(axis=1) + floors.sum()
     rest = traces - values.sum(axis=1)
     if narrow:  # the values include the noise

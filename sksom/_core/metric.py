@@ -40,7 +40,7 @@ class Metric:
         rows = less_own_means(rows) if self.centered else rows
         return unit_length(rows) if self.spherical else rows
 
-    def prepare_prototypes(self, prototypes: Array) -> Array:
+    def prepare_prototypes(self, prototypes: Any) -> Any:
         if not self.spherical:
             return prototypes
         return as_directions(prototypes, centered=self.centered)

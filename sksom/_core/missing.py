@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
 from scipy.special import gammaln, logsumexp, softmax
 
+from sksom._core.arrays import Values
 from sksom._core.density import Mixture
 from sksom._core.metric import Metric
 from sksom._core.sphere import Extent
@@ -28,12 +28,15 @@ class Completion(NamedTuple):
     expected: Array  # the conditional means of the missing values, if they were asked for
 
 
+def placed_like(prototypes: Values, rows: Values, metric: Metric) -> Values:
+    """Return prepared rows as they would lie with the prototypes' values for their NaN."""
+    if not metric.spherical:
+        return rows
+    return Extent.like(prototypes, rows, centered=metric.centered).given_to(rows)
+
+
 def filled_from(prototype: Array, rows: Any, metric: Metric) -> Any:
-    """Return dense or CSR rows with a prototype's values where theirs are missing."""
-    if not issparse(rows):
-        if metric.spherical:
-            rows = Extent.like(prototype, rows, centered=metric.centered).given_to(rows)
-        return np.where(np.isnan(rows), prototype, rows)
+    """Return prepared CSR rows with a prototype's values where theirs are missing."""
     entries = rows.tocoo(copy=True)
     missing = np.isnan(entries.data)
     values = prototype[entries.col[missing]]

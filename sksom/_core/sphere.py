@@ -5,17 +5,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from sksom._core.arrays import Values, like, module_of
 from sksom._core.types import Array
 
 
 def unit_length(vectors: Any) -> Any:
-    """Return dense or CSR rows scaled to length 1. Zero rows stay zero, and NaN stays."""
+    """Return rows of any kind scaled to length 1. Zero rows stay zero, and NaN stays."""
     # scikit-learn's normalize() would leave every vector shorter than 10 eps as it is.
     if sparse.issparse(vectors):
         squares = vectors.astype(np.float64)
         squares.data = np.nan_to_num(squares.data**2)
         squared = squares.sum(axis=1)
         return sparse.diags_array(1 / _lengths(squared, vectors.dtype)) @ vectors
+    if (module := module_of(vectors)) is not np:
+        lengths = module.nansum(vectors**2, axis=1)[:, None] ** 0.5
+        return vectors / module.where(lengths > 0, lengths, 1)
     squared = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)
     incomplete = np.isnan(squared)
     squared[incomplete] = np.nansum(vectors[incomplete] ** 2, axis=1, dtype=np.float64)
@@ -26,48 +30,51 @@ def _lengths(squared: Array, dtype: np.dtype) -> Array:
     return np.sqrt(np.where(squared > 0, squared, 1)).astype(dtype)
 
 
-def less_own_means(rows: Array) -> Array:
+def less_own_means(rows: Values) -> Values:
     """Take each row's mean off it. A constant row becomes exactly zero."""
+    module = module_of(rows)
     # From one of its own values, so that a large level costs no precision.
-    rows = rows - np.fmax.reduce(rows, axis=1, keepdims=True)
-    rows -= _observed_means(rows).astype(rows.dtype)
+    rows = rows - module.amax(module.where(rows == rows, rows, -np.inf), axis=1)[:, None]
+    rows -= _observed_means(rows)
     return rows
 
 
-def _observed_means(rows: Array) -> Array:
-    known = ~np.isnan(rows)
-    sums = rows.sum(axis=1, dtype=np.float64, where=known, keepdims=True)
-    return sums / known.sum(axis=1, keepdims=True).clip(1)
+def _observed_means(rows: Values) -> Values:
+    counts = like((rows == rows).sum(axis=-1).clip(1), rows)
+    return (module_of(rows).nansum(rows, axis=-1) / counts)[..., None]
 
 
-def as_directions(prototypes: Array, *, centered: bool) -> Array:
+def as_directions(prototypes: Values, *, centered: bool) -> Values:
     """Return unit vectors. A prototype without a direction gets the diagonal, or a ramp."""
-    spare = np.ones(prototypes.shape[1], prototypes.dtype)
+    module = module_of(prototypes)
+    spare = module.ones_like(prototypes[:1])
     if centered:
-        prototypes, spare = less_own_means(prototypes), less_own_means(spare.cumsum()[None])
-    return unit_length(np.where(prototypes.any(axis=1, keepdims=True), prototypes, spare))
+        prototypes, spare = map(less_own_means, (prototypes, spare.cumsum(axis=1)))
+    return unit_length(module.where(prototypes.any(axis=1)[:, None], prototypes, spare))
 
 
 class Extent(NamedTuple):
     """What the metric takes off each row: a row is ``level + length * direction``."""
 
-    level: Array
-    length: Array
+    level: Values
+    length: Values
 
     @classmethod
-    def of(cls, rows: Array, *, centered: bool) -> "Extent":
+    def of(cls, rows: Values, *, centered: bool) -> "Extent":
         """Measure rows over their observed values."""
-        level = _observed_means(rows) if centered else np.zeros((len(rows), 1))
-        length = np.sqrt(np.nansum((rows - level) ** 2, axis=1, keepdims=True))
-        return cls(level.astype(rows.dtype), length.astype(rows.dtype))
+        level = _observed_means(rows) if centered else 0
+        return cls(
+            level, module_of(rows).nansum((rows - level) ** 2, axis=-1)[..., None] ** 0.5
+        )
 
     @classmethod
-    def like(cls, prototypes: Array, rows: Array, *, centered: bool) -> "Extent":
+    def like(cls, prototypes: Values, rows: Values, *, centered: bool) -> "Extent":
         """Measure each row's prototype over the columns that the row has.
 
         The observed part of a whole direction lies about as that of its BMU does.
         """
-        return cls.of(np.where(np.isnan(rows), np.nan, prototypes), centered=centered)
+        cut = module_of(rows).where(rows == rows, prototypes, np.nan)
+        return cls.of(cut, centered=centered)
 
-    def given_to(self, directions: Array) -> Array:
+    def given_to(self, directions: Values) -> Values:
         return self.level + self.length * directions

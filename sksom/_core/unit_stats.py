@@ -3,7 +3,7 @@
 They absorb new rows without the old ones, so one rule serves fits and streams.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,32 +16,25 @@ _MAX_FACTOR_VALUES = 2**26
 _MAX_SPARSE_FACTOR_VALUES = 2**22
 _LEAST_RANGE = 1e-30
 _LEAST_OBSERVED = 0.1
+# Units are summed up together until their rows and factors have this many numbers.
+PART_VALUES = 2**18
 
 
 class RowGroup(NamedTuple):
-    """Some rows of one unit, or of several along a first axis.
+    """Some rows of each of several units.
 
-    All but the mean is in units of the columns' ranges.
+    Variances and factors are in units of the columns' ranges.
     """
 
-    n_rows: Any
-    weight: Any
+    n_rows: Array
+    weight: Array
     mean: Array
     variances: Array
     factors: Array
+    observed: Array | None = None  # the share of each column that was not filled in
 
-    def discounted(self, observed: Array, earlier: "RowGroup") -> "RowGroup":
-        """Allow for filled values, given the share of each column that was observed."""
-        shares = np.clip(observed, _LEAST_OBSERVED, 1)
-        variances = np.where(
-            np.expand_dims(earlier.n_rows > self.n_rows, -1),
-            # The unit knows better how its columns vary.
-            self.variances + (1 - observed) * earlier.variances,
-            # The filled values lie on the prototype. The observed ones lie too close to
-            # it by about the same factor again, since they alone chose it.
-            self.variances / shares**2,
-        )
-        return self._replace(n_rows=self.n_rows * shares.mean(axis=-1), variances=variances)
+    def pick(self, chosen: Array) -> "RowGroup":
+        return self if chosen.all() else RowGroup(*(field[chosen] for field in self[:5]))
 
 
 class UnitStats(NamedTuple):
@@ -100,65 +93,76 @@ class UnitStats(NamedTuple):
             np.minimum(self.steps, steps),
         )
 
-    def group(self, unit: int | Array) -> RowGroup:
-        return RowGroup(
-            self.counts[unit],
-            self.weights[unit],
-            self.means[unit],
-            self.variances[unit] / self.ranges.astype(np.float64) ** 2,
-            self.factors[unit] / self.ranges,
-        )
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether the factors hold whole covariances. Then units can be added at once."""
-        return self.factors.shape[1] == self.factors.shape[2]
-
-    def add(self, unit: int, new: RowGroup) -> None:
-        """Add rows to one unit, in place."""
-        if self.weights[unit] > 0 and self.counts[unit] > 0:
-            new = self._joined(self.group(unit), new)
-        self._set(unit, new)
-
-    def add_many(self, units: Array, new: RowGroup) -> None:
-        """Add rows to each of several units of exact statistics."""
+    def add(self, units: Array, new: RowGroup) -> None:
+        """Add rows to each of several units, in place. Their factors are used up."""
+        if new.observed is not None:
+            new = self._discounted(units, new, new.observed)
         known = (self.weights[units] > 0) & (self.counts[units] > 0)
-        if not known.any():
-            self._set(units, new)
-            return
-        self._set(units[~known], RowGroup._make(field[~known] for field in new))
-        more = RowGroup._make(field[known] for field in new)
-        self._set(units[known], self._joined(self.group(units[known]), more))
+        if not known.all():
+            self._set(units[~known], new.pick(~known))
+        if known.any():
+            self._set(units[known], self._joined(self.group(units[known]), new.pick(known)))
 
     def merge(self, other: "UnitStats") -> None:
         """Add the statistics of other rows, in place."""
-        for unit in np.flatnonzero(other.weights).tolist():
-            self.add(unit, other.group(unit))
+        used, size = (
+            np.flatnonzero(other.weights),
+            max(PART_VALUES // self.factors[0].size, 1),
+        )
+        for start in range(0, len(used), size):
+            units = used[start : start + size]
+            self.add(units, other.group(units))
 
-    def _set(self, unit: int | Array, new: RowGroup) -> None:
+    def group(self, units: Array) -> RowGroup:
+        return RowGroup(
+            self.counts[units],
+            self.weights[units],
+            self.means[units],
+            self._relative_variances(units),
+            self.factors[units] / self.ranges,
+        )
+
+    def _relative_variances(self, units: Array) -> Array:
+        return self.variances[units] / self.ranges.astype(np.float64) ** 2
+
+    def _discounted(self, units: Array, new: RowGroup, observed: Array) -> RowGroup:
+        """Allow for the values that were filled in."""
+        shares = np.clip(observed, _LEAST_OBSERVED, 1)
+        variances = np.where(
+            (self.counts[units] > new.n_rows)[:, None],
+            # The unit knows better how its columns vary.
+            new.variances + (1 - observed) * self._relative_variances(units),
+            # The filled values lie on the prototype. The observed ones lie too close to
+            # it by about the same factor again, since they alone chose it.
+            new.variances / shares**2,
+        )
+        return new._replace(n_rows=new.n_rows * shares.mean(axis=1), variances=variances)
+
+    def _set(self, units: Array, new: RowGroup) -> None:
         factors = compress(new.factors, self.factors.shape[1])
-        self.counts[unit], self.weights[unit], self.means[unit] = new[:3]
-        self.variances[unit] = new.variances * self.ranges * self.ranges
-        self.factors[unit, : factors.shape[-2]] = factors * self.ranges
-        self.factors[unit, factors.shape[-2] :] = 0
+        factors *= self.ranges
+        self.counts[units], self.weights[units], self.means[units] = new[:3]
+        self.variances[units] = new.variances * self.ranges * self.ranges
+        self.factors[units, : factors.shape[1]] = factors
+        self.factors[units, factors.shape[1] :] = 0
 
     def _joined(self, first: RowGroup, second: RowGroup) -> RowGroup:
         weight = first.weight + second.weight
-        a, b = (np.expand_dims(part.weight / weight, -1) for part in (first, second))
+        a, b = ((part.weight / weight)[:, None] for part in (first, second))
         difference = first.mean - second.mean
         between = (a * b) ** 0.5 * difference / self.ranges
         factors = [
             a[..., None] ** 0.5 * first.factors,
             b[..., None] ** 0.5 * second.factors,
-            between[..., None, :],
+            between[:, None],
         ]
         return RowGroup(
-            1 / (a[..., 0] ** 2 / first.n_rows + b[..., 0] ** 2 / second.n_rows),
+            1 / (a[:, 0] ** 2 / first.n_rows + b[:, 0] ** 2 / second.n_rows),
             weight,
             second.mean + a * difference,
             a * first.variances + b * second.variances + between**2,
             np.concatenate(
-                factors, axis=-2, dtype=np.result_type(first.factors, second.factors)
+                factors, axis=1, dtype=np.result_type(first.factors, second.factors)
             ),
         )
 

@@ -11,7 +11,7 @@ from sklearn.linear_model import RidgeCV
 from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
-from sksom._backends.array.namespace import NumpyArrays
+from sksom._backends.array.host import NumpyArrays
 from sksom._backends.array.smoothing import Smoother
 from sksom._backends.threads import Workers
 from sksom._base import PublicModule
@@ -157,4 +157,4 @@ def _ridge(rows: Any, targets: Array) -> Linear:
 
 def _spread(grid: Grid, values: Array, radius: float) -> Array:
     arrays = NumpyArrays(values.dtype, Workers(None))
-    return Smoother(grid.neighborhood(radius), arrays).convolve(values)
+    return Smoother.of(grid.neighborhood(radius), arrays).convolve(values)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from sksom._backends.array.host import NumpyArrays
 from sksom._base import is_auto
 from sksom._core.activities import Moments
 from sksom._core.covariances import estimate_covariances
@@ -63,6 +64,11 @@ class Fit:
             self._grid, self._state = self._resume(earlier)
         else:
             self._grid, self._state = self._start(feature_names)
+        # The steps of a Dask fit end with sums that come to the host.
+        self._place = data.rows.place
+        if data.whole is not data.rows:
+            self._place = NumpyArrays(data.rows.dtype, data.rows.workers)
+        self._state = self._state.moved(lambda *parts: self._place.send(parts)[0])
         self._steps_before = len(self._state.progress.radii)
         self.config = make_config(params, self._grid, warm=bool(earlier) and not stream)
         if data.whole is not data.rows:
@@ -80,11 +86,14 @@ class Fit:
         )
 
     def take(self, steps: Iterable[Step]) -> None:
-        train(self._state, self._data.rows, self._data.whole, steps, self.config)
+        train(
+            self._state, self._data.rows, self._data.whole, steps, self.config, self._place
+        )
 
     def result(self) -> tuple[Checkpoint, Array]:
         """Return the map as if training ended here, and the rows' BMUs."""
-        state, config, stats = self._state, self.config, self._earlier_stats()
+        state, config = self._state.moved(self._place.fetch), self.config
+        stats = self._earlier_stats(state)
         codebook = self._metric.prepare_prototypes(state.prototypes)
         labels, moments = self._data.whole.summarize(codebook, stats)
         if self._past and state.moments:
@@ -105,7 +114,7 @@ class Fit:
             activity_median=config.activity_median,
             activity_spread=config.activity_spread,
             final_radius=radii[-1] if radii else config.schedule.end,
-            mixture=self._mixture(stats, codebook),
+            mixture=self._mixture(stats, codebook, state.bounds),
             hits=stats.weights,
             bounds=state.bounds,
             history={"energy": np.array(energies[kept]), "radius": np.array(radii[kept])},
@@ -115,17 +124,15 @@ class Fit:
         memory, extremes = dict(state.solver_memory), self._data.screening.n_recent_extremes
         return Checkpoint(fitted, stats, moments, memory, n_rows, extremes), labels
 
-    def _mixture(self, stats: UnitStats, codebook: Array) -> Mixture:
+    def _mixture(self, stats: UnitStats, codebook: Array, bounds: Array) -> Mixture:
         if self._past and self._past.fitted.prototypes.dtype == codebook.dtype:
             # Building costs as much for one new row as for many.
             period = max(int(_STALE_SHARE * stats.counts.sum()), 1)
-            within = np.array_equal(self._state.bounds, self._past.fitted.bounds)
+            within = np.array_equal(bounds, self._past.fitted.bounds)
             if within and self._rows_before % period + self._data.n_rows < period:
                 return self._past.fitted.mixture
-        means, run = unit_means(stats, codebook), self._data.rows.workers.run
-        covariances = estimate_covariances(
-            stats, means, self._grid, self._state.bounds, run
-        )
+        means, place = unit_means(stats, codebook), self._data.rows.place
+        covariances = estimate_covariances(stats, means, self._grid, bounds, place)
         return build_mixture(stats, means, covariances)
 
     def _start(self, feature_names: Array | None) -> tuple[Grid, MapState]:
@@ -178,15 +185,15 @@ class Fit:
         shape = check_grid_shape(shape, self._data.bounds.shape[1])
         return Grid.named(shape, self._params.topology, self._params.boundary)
 
-    def _earlier_stats(self) -> UnitStats:
-        prototypes, new_rows = self._state.prototypes, self._data.n_rows
+    def _earlier_stats(self, state: MapState) -> UnitStats:
+        prototypes, new_rows = state.prototypes, self._data.n_rows
         if not self._past:
             return UnitStats.empty(
-                prototypes, self._state.bounds, self._data.steps, self._data.sparse
+                prototypes, state.bounds, self._data.steps, self._data.sparse
             )
         retention = self.config.stream_retention(new_rows, self._rows_before + new_rows)
         return self._past.unit_stats.faded(
-            retention, self._state.bounds, self._data.steps, prototypes.dtype
+            retention, state.bounds, self._data.steps, prototypes.dtype
         )
 
 

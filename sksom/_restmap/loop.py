@@ -1,16 +1,14 @@
 """The one training loop, for every solver, schedule and back end."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-
-import numpy as np
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 
 from sksom._backends import Rows, TrainingRows
 from sksom._core.activities import Moments
+from sksom._core.arrays import Arrays, Values, module_of
 from sksom._core.energy import Objective
 from sksom._core.solvers import SOLVERS, Pace
 from sksom._core.train_config import Progress, Step, TrainConfig
-from sksom._core.types import Array
 
 # With adaptation_rate="auto", the moments average over about this many rows.
 _MOMENT_ROWS = 1000
@@ -22,11 +20,18 @@ _DISTANCE_FLOOR = 1e-3
 class MapState:
     """All that training changes. Its arrays are replaced, never written into."""
 
-    prototypes: Array
-    bounds: Array  # the least and greatest value met in each column
+    prototypes: Values
+    bounds: Values  # the least and greatest value met in each column
     moments: Moments | None = None  # of the distances, as a moving average
-    solver_memory: dict[str, Array] = field(default_factory=dict)
+    solver_memory: dict[str, Values] = field(default_factory=dict)
     progress: Progress = field(default_factory=Progress)
+
+    def moved(self, move: Callable[..., list[Values]]) -> "MapState":
+        """Return the state with its large arrays sent to a device, or fetched from it."""
+        large = {name: part for name, part in self.solver_memory.items() if part.ndim}
+        prototypes, bounds, *parts = move(self.prototypes, self.bounds, *large.values())
+        memory = self.solver_memory | dict(zip(large, parts, strict=True))
+        return replace(self, prototypes=prototypes, bounds=bounds, solver_memory=memory)
 
 
 def train(
@@ -35,8 +40,12 @@ def train(
     whole: TrainingRows,
     steps: Iterable[Step],
     config: TrainConfig,
+    place: Arrays,
 ) -> None:
-    """Take the steps. Batches come from ``rows``, which may be a sample of ``whole``."""
+    """Take the steps. Batches come from ``rows``, which may be a sample of ``whole``.
+
+    The state's large arrays are in ``place``, and stay there.
+    """
     for step in steps:
         drawn = rows.take(step.indices, step.weights)
         batch = whole if step.whole else drawn
@@ -65,7 +74,10 @@ def train(
             move = SOLVERS[config.solver](sums, pace, state.solver_memory)
             if step.per_unit and config.self_adaptation == "late":
                 _restrain(move)
-            _apply(move, pace, state, config)
+            if step.radius <= config.schedule.end:  # only there can training end early
+                (longest,) = place.fetch(abs(move).max())
+                state.progress.movement = float(longest) / pace.length
+            _apply(move, state, config)
 
         rate = config.adaptation_rate
         if rate is None:
@@ -76,19 +88,19 @@ def train(
         state.progress.energies.append(sums.energy)
 
 
-def _restrain(move: Array) -> None:
+def _restrain(move: Values) -> None:
     """Shorten, in place, all moves that are longer than the median one.
 
     With its own s and o, a remote unit wins rows of the bulk, and would leave its cluster.
     """
-    lengths = np.linalg.norm(move, axis=1)
-    limit = np.median(lengths)
-    move[lengths > limit] *= limit / lengths[lengths > limit, None]
+    module, lengths = module_of(move), (move**2).sum(axis=1) ** 0.5
+    limit = module.quantile(lengths, 0.5)
+    move *= module.where(lengths > limit, limit / (lengths + (lengths == 0)), 1)[:, None]
 
 
-def _apply(move: Array, pace: Pace, state: MapState, config: TrainConfig) -> None:
+def _apply(move: Values, state: MapState, config: TrainConfig) -> None:
     """Move the prototypes, within the data's range. ``move`` is used up."""
-    state.progress.movement = max(move.max(), -move.min()) / pace.length
+    module, (low, high) = module_of(move), state.bounds
     move += state.prototypes
-    np.minimum(np.maximum(move, state.bounds[0], out=move), state.bounds[1], out=move)
+    module.minimum(module.maximum(move, low, out=move), high, out=move)
     state.prototypes = config.metric.prepare_prototypes(move)

@@ -10,22 +10,24 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sksom._backends.array.namespace import Arrays, Values
+from sksom._core.arrays import Arrays, Values, in_double, module_of
 from sksom._core.types import Array
 
 
 class Codebook:
     """Prototypes in the forms that blocks need, each made once."""
 
-    def __init__(self, prototypes: Array, center: Array, xp: Arrays) -> None:
+    def __init__(self, prototypes: Values, center: Values, xp: Arrays) -> None:
         self.center, self.xp = center, xp
-        self.placed_center = xp.put(center)
         # In the wider of both precisions, or the rows' differences would be finer.
-        wider = np.promote_types(prototypes.dtype, xp.dtype)
-        self.points = xp.put(np.subtract(prototypes, center, dtype=wider))
+        points = (in_double(prototypes) if xp.dtype == np.float64 else prototypes) - center
+        parts = [center, points]
+        if module_of(points) is np:
+            parts = xp.send(part.astype(xp.dtype, copy=False) for part in parts)[0]
+        self.placed_center, self.points = map(xp.put, parts)
         # Rounding would choose between prototypes that have met. This lets the first win.
-        step = 16 * np.finfo(np.float64).eps * (xp.dtype == np.float64)
-        self.tilt = xp.put(1 + step * np.arange(len(prototypes)))
+        step = 16 * float(np.finfo(np.float64).eps) if xp.dtype == np.float64 else 0
+        self.tilt = 1 + step * xp.put(xp.arange(len(prototypes)))
         self._expanded: dict[bool, Values] = {}
 
     @cached_property

@@ -8,8 +8,8 @@ from scipy.sparse import diags_array
 from scipy.special import logsumexp
 
 from sksom._backends.array.blocks import Codebook, DenseBlock
-from sksom._backends.array.namespace import Values
 from sksom._backends.indexing import group_by_unit
+from sksom._core.arrays import Values
 from sksom._core.density import Mixture
 from sksom._core.types import Array
 

@@ -2,17 +2,20 @@
 
 import numpy as np
 
-from sksom._backends.array.namespace import Arrays, Values
-from sksom._backends.array.smoothing import Smoother
+from sksom._backends.array.smoothing import Smoother, bands
+from sksom._core.arrays import Arrays, Values
 from sksom._core.energy import Objective
+from sksom._core.types import Array
 
 
 class BlockEnergy:
     """Its values lack ``common``, which would swallow a small s * d in single precision."""
 
-    def __init__(self, objective: Objective, xp: Arrays) -> None:
+    def __init__(self, objective: Objective, xp: Arrays, inputs: list[Values]) -> None:
+        """Take what `inputs` has returned, once it has been sent."""
         self.xp, self.beta, self.hard = xp, objective.beta, objective.beta is None
-        self.smoother = Smoother(objective.neighborhood, xp)
+        self._selectivities, offsets, *matrices = inputs
+        self.smoother = Smoother(*matrices)
         taps = len(objective.neighborhood.row_offsets) * len(
             objective.neighborhood.col_offsets
         )
@@ -21,11 +24,15 @@ class BlockEnergy:
             min(taps, len(objective.offsets)) if self.hard else len(objective.offsets)
         )
         self.common = float(objective.offsets.mean())
-        self._selectivities = xp.put(objective.selectivities)
-        # Rounding would choose between units that tie. The tilt lets the first win.
-        tilt = 16 * np.finfo(np.float64).eps * np.arange(len(objective.offsets))
-        offsets = self.smoother.average(xp.put(objective.offsets - self.common)[:, None])
-        self._offsets = offsets[:, 0] - xp.put(tilt * (xp.dtype == np.float64))
+        self._offsets = self.smoother.average(offsets[:, None])[:, 0]
+        if xp.dtype == np.float64:
+            # Rounding would choose between units that tie. The tilt lets the first win.
+            self._offsets -= 16 * np.finfo(np.float64).eps * xp.put(xp.arange(len(offsets)))
+
+    @staticmethod
+    def inputs(objective: Objective, dtype: np.dtype) -> list[Array]:
+        scaling = objective.selectivities, objective.offsets - objective.offsets.mean()
+        return [*np.array(scaling, dtype), *bands(objective.neighborhood, dtype)]
 
     def minus_c(self, distances: Values) -> Values:
         """Return the smoothed log-activities, negated, as (rows, units)."""

@@ -25,13 +25,18 @@ from sksom._backends.array.blocks import (
 )
 from sksom._backends.array.density import dense_log_density, sparse_log_density
 from sksom._backends.array.energy import BlockEnergy
-from sksom._backends.array.namespace import Arrays, NumpyArrays, Values
+from sksom._backends.array.statistics import bit_multipliers, standardized
 from sksom._backends.devices import on_host
+from sksom._backends.row_groups import Members, Spread, row_groups
 from sksom._backends.stored_rows import StoredRows, center_of, stays_sparse
 from sksom._core.activities import Moments
+from sksom._core.arrays import Arrays, Values, in_double, like, module_of
 from sksom._core.density import Mixture
 from sksom._core.energy import Objective, Sums
+from sksom._core.low_rank import compress
+from sksom._core.missing import placed_like
 from sksom._core.types import Array
+from sksom._core.unit_stats import UnitStats
 
 # Single precision must resolve this share of the squared distances between prototypes.
 _RESOLUTION = 0.01
@@ -47,6 +52,14 @@ class ArrayRows(StoredRows):
     xp: Arrays = field(kw_only=True)
     # The same rows as X, on the device.
     resident: Values = field(default=None, kw_only=True)
+
+    # The indices and shares of these rows, if they have been sent to the device.
+    sent: list[Values] | None = field(default=None, kw_only=True)
+
+    @property
+    def place(self) -> Arrays:
+        """A device without float64 leaves the solver and the density to the host."""
+        return self.xp if self.xp.widest().dtype == np.float64 else self._host
 
     def bounds(self) -> Array:
         low, high = self._sparse_bounds() if stays_sparse(self.X) else self._dense_bounds()
@@ -69,8 +82,10 @@ class ArrayRows(StoredRows):
         xp = self.xp if self.xp.dtype == self.dtype else self._host
         module, parts = xp.module, []
         for rows in self._slabs(xp.block_values // self._row_size):
-            values, used = self._dense(rows, xp), xp.put(self._weights_of(rows) > 0) > 0
-            known = ~module.isnan(values) & used[:, None]
+            values = self._dense(rows, xp)
+            known = ~module.isnan(values)
+            if self.weights is not None:
+                known &= xp.put(self.weights[rows] > 0)[:, None] > 0
             low = module.amin(module.where(known, values, np.inf), axis=0)
             high = module.amax(module.where(known, values, -np.inf), axis=0)
             parts.append(module.stack([low, high]))
@@ -93,6 +108,34 @@ class ArrayRows(StoredRows):
         units, moments = codebook.xp.fetch(codebook.xp.module.concatenate(labels), totals)
         return Assignment(units, Moments(*moments.astype(np.float64)))
 
+    def summarize(self, prototypes: Array, stats: UnitStats) -> Assignment:
+        if self.resident is None or self.place is not self.xp:
+            return super().summarize(prototypes, stats)
+        assignment, xp = self.assign(prototypes), self.xp
+        members = Members(assignment.labels, self.weights, len(prototypes))
+        size = max(xp.block_values // self._row_size, 1)
+        batches = [
+            b for part in members.parts(stats, size) for b in members.padded(part, size)
+        ]
+        positions = np.arange(self.n_rows) if self.indices is None else self.indices
+        constants = stats.ranges, bit_multipliers(stats.ranges)
+        placed, *sent = xp.send(
+            constants,
+            *(
+                (positions[b.rows], b.shares.astype(xp.dtype), prototypes[b.units])
+                for b in batches
+            ),
+        )
+        for batch, (indices, shares, own) in zip(batches, sent, strict=True):
+            rows = self.metric.prepare_rows(xp.put(self.resident[indices.ravel()]))
+            rows = rows.reshape(*indices.shape, -1)
+            if self.has_missing:
+                rows = placed_like(own[:, None], rows, self.metric)
+            factors, *rest = standardized(rows, shares, own, *placed)
+            factors, *rest = xp.fetch(compress(factors, stats.factors.shape[1]), *rest)
+            stats.add(batch.units, row_groups(batch, Spread(*rest), factors, stats.ranges))
+        return assignment
+
     def find_bmus(self, prototypes: Array, count: int) -> BMUs:
         codebook = self._codebook(prototypes)
 
@@ -103,7 +146,7 @@ class ArrayRows(StoredRows):
                 codebook.xp.module.column_stack(squared), codebook.xp.module
             )
 
-        units, distances = self._by_row(task, codebook)
+        units, distances = self.by_row(task, codebook)
         return BMUs(units, distances.astype(self.dtype, copy=False))
 
     def distances(self, prototypes: Array) -> Array:
@@ -119,8 +162,8 @@ class ArrayRows(StoredRows):
 
     def energies(self, prototypes: Array, objective: Objective) -> tuple[Array, Array]:
         codebook = self._codebook(prototypes)
-        energy = BlockEnergy(objective, codebook.xp)
-        bmus, energies = self._by_row(
+        energy, rows = _sent(objective, codebook.xp, self)
+        bmus, energies = rows.by_row(
             lambda block, _: energy.best(self._exact_distances(block)), codebook
         )
         return bmus, energies.astype(np.float64) + energy.common
@@ -132,12 +175,13 @@ class ArrayRows(StoredRows):
         codebook = self._codebook(mixture.means)
         density = dense_log_density(mixture, codebook)
         row_size = mixture.directions[0].size if self.X.shape[1] > 3 else mixture.means.size
-        (scores,) = self._by_row(lambda block, _: (density(block),), codebook, row_size)
+        (scores,) = self.by_row(lambda block, _: (density(block),), codebook, row_size)
         return scores.astype(np.float64)
 
-    def ordering_sums(self, prototypes: Array, objective: Objective) -> Sums:
+    def ordering_sums(self, prototypes: Values, objective: Objective) -> Sums:
         codebook = self._codebook(prototypes)
-        xp, energy = codebook.xp, BlockEnergy(objective, codebook.xp)
+        xp = codebook.xp
+        energy, rows, probed = _sent(objective, xp, self, self._probe())
 
         def task(block: DenseBlock, shares: Values) -> tuple[Values, ...]:
             squared = block.squared(tilted=True)
@@ -153,20 +197,20 @@ class ArrayRows(StoredRows):
             return (shares @ energy.best(self._exact_distances(block))[1],)
 
         # Squared distances let each BMU's rows be summed first and spread after.
-        moments, *by_bmu = self.total(task, codebook)
+        moments, *by_bmu = rows.total(task, codebook)
         smoother = energy.smoother
         toward, mass, *observed = (
             smoother.convolve(smoother.corrections * sums) for sums in by_bmu
         )
-        (value,) = self._probe().total(probe, codebook)
+        (value,) = probed.total(probe, codebook)
         masses = xp.module.stack([mass[:, 0]] * 3)
         return self._sums(
-            codebook, moments, value, energy.common, masses, toward, *observed
+            prototypes, codebook, moments, value, energy.common, masses, toward, *observed
         )
 
-    def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
+    def energy_sums(self, prototypes: Values, objective: Objective) -> Sums:
         codebook = self._codebook(prototypes, widest=objective.beta is not None)
-        xp, energy = codebook.xp, BlockEnergy(objective, codebook.xp)
+        xp, (energy, rows) = codebook.xp, _sent(objective, codebook.xp, self)
 
         def task(block: DenseBlock, shares: Values) -> tuple[Values, ...]:
             distances = self._exact_distances(block)
@@ -190,11 +234,12 @@ class ArrayRows(StoredRows):
                 pulled = tuple(((part * shares[:, None]).T @ strength).T for part in parts)
             return moments, shares @ values, xp.module.stack([mass, *sizes]), *pulled
 
-        moments, value, *sums = self.total(task, codebook)
-        return self._sums(codebook, moments, value, energy.common, *sums)
+        moments, value, *sums = rows.total(task, codebook)
+        return self._sums(prototypes, codebook, moments, value, energy.common, *sums)
 
     def _sums(
         self,
+        prototypes: Values,
         codebook: Codebook,
         moments: Values,
         energy: Values,
@@ -203,30 +248,42 @@ class ArrayRows(StoredRows):
         toward: Values,
         *observed: Values,
     ) -> Sums:
-        """Bring a step's sums to the host. This is the step's only round trip."""
+        """Return a step's sums where the prototypes are, and its moments on the host."""
         if observed and stays_sparse(self.X):
             observed = (observed[0] + masses[0][:, None],)
         toward -= (observed[0] if observed else masses[0][:, None]) * codebook.points
-        fetched = codebook.xp.fetch(toward, masses, moments, energy, *observed)
-        pull, (_, mass, support), moments, energy, *by_column = fetched
+        sums = [toward, masses, *observed]
+        if module_of(prototypes) is np:
+            moments, energy, *sums = codebook.xp.fetch(moments, energy, *sums)
+            sums[0] = np.ascontiguousarray(sums[0])
+        else:
+            moments, energy = codebook.xp.fetch(moments, energy)
+        pull, (_, mass, support), *by_column = sums
         return Sums(
-            pull.astype(self.dtype, order="C", copy=False),
-            mass.astype(np.float64),
-            support.astype(np.float64),
+            like(pull, prototypes),
+            in_double(mass),
+            in_double(support),
             Moments(*moments.astype(np.float64)),
             float(energy) + offset,
-            by_column[0].astype(self.dtype) if by_column else None,
+            like(by_column[0], prototypes) if by_column else None,
         )
 
-    def _codebook(self, prototypes: Array, *, widest: bool = False) -> Codebook:
-        centered = not stays_sparse(self.X) and not (
-            self.has_missing and self.metric.spherical
-        )
-        center = center_of(prototypes) if centered else np.zeros_like(prototypes[0])
+    def _codebook(self, prototypes: Values, *, widest: bool = False) -> Codebook:
+        center = center_of(prototypes)
+        if stays_sparse(self.X) or (self.has_missing and self.metric.spherical):
+            center = 0 * center
         xp = self.xp.widest() if widest else self.xp
-        if xp.dtype == np.float32 and _too_far_apart(prototypes, center):
-            xp = xp.widest() if xp.widest().dtype == np.float64 else self._host.widest()
+        if xp.dtype == np.float32 and _too_far_apart(prototypes, center, xp):
+            xp = self.place.widest()
         return Codebook(prototypes, center, xp)
+
+    def inputs(self, dtype: np.dtype) -> list[Array | None]:
+        """Return what a device needs to know of these rows."""
+        shares = None if self.weights is None else self.weights / self._total_weight
+        return [
+            None if self.resident is None else self.indices,
+            None if shares is None else shares.astype(dtype),
+        ]
 
     def _map(
         self, task: Task, codebook: Codebook, row_size: int = 0
@@ -235,11 +292,8 @@ class ArrayRows(StoredRows):
         xp, total = codebook.xp, self._total_weight
         stored = self._row_size if stays_sparse(self.X) else self.X.shape[1]
         size = xp.block_values // max(len(codebook.points), stored, row_size)
-        shares = None if self.weights is None else xp.put(self.weights / total)
-        # Uploads make the host wait too, so a resident batch needs only this one.
-        rows = self
-        if self.resident is not None and self.indices is not None:
-            rows = replace(self, indices=xp.put_indices(self.indices))
+        indices, shares = self.sent or xp.send(self.inputs(xp.dtype))[0]
+        rows = self if indices is None else replace(self, indices=indices)
 
         def run(part: slice) -> tuple[Values, ...]:
             block = rows.block(part, codebook)
@@ -255,7 +309,7 @@ class ArrayRows(StoredRows):
 
         return reduce(add, self._map(task, codebook))
 
-    def _by_row(self, task: Task, codebook: Codebook, row_size: int = 0) -> list[Array]:
+    def by_row(self, task: Task, codebook: Codebook, row_size: int = 0) -> list[Array]:
         answers = zip(*self._map(task, codebook, row_size), strict=True)
         return codebook.xp.fetch(*map(codebook.xp.module.concatenate, answers))
 
@@ -302,19 +356,7 @@ class ArrayRows(StoredRows):
         if sparse.issparse(values):
             values = values.toarray()
         values = xp.put(on_host(values) if xp.module is np else values)
-        if not self.metric.spherical:
-            return values
-        if self.metric.centered:  # as in `less_own_means`
-            known = ~xp.module.isnan(values)
-            values = (
-                values
-                - xp.module.amax(xp.module.where(known, values, -np.inf), axis=1)[:, None]
-            )
-            values -= (
-                xp.module.nansum(values, axis=1) / xp.put(known).sum(axis=1).clip(1)
-            )[:, None]
-        lengths = xp.module.nansum(values**2, axis=1)[:, None] ** 0.5
-        return values / xp.module.where(lengths > 0, lengths, 1)
+        return self.metric.prepare_rows(values)
 
     def _moments(self, distances: Values, shares: Values, xp: Arrays) -> Values:
         wide, scale = xp.widest(), 1
@@ -342,16 +384,21 @@ class ArrayRows(StoredRows):
         )
         return distances
 
-    @property
-    def _host(self) -> Arrays:
-        return NumpyArrays(self.dtype, self.workers)
+
+def _sent(objective: Objective, xp: Arrays, *batches: ArrayRows) -> list[Any]:
+    """Return the energy and the batches, from one upload: each makes the host wait."""
+    inputs = BlockEnergy.inputs(objective, xp.dtype)
+    placed, *others = xp.send(inputs, *(rows.inputs(xp.dtype) for rows in batches))
+    sent = (replace(rows, sent=own) for rows, own in zip(batches, others, strict=True))
+    return [BlockEnergy(objective, xp, placed), *sent]
 
 
-def _too_far_apart(prototypes: Array, center: Array) -> bool:
+def _too_far_apart(prototypes: Values, center: Values, xp: Arrays) -> bool:
     """Tell whether a product in single precision would confuse many prototypes."""
-    some = np.arange(0, len(prototypes) - 1, -(-len(prototypes) // 64))
-    spacing = ((prototypes[some + 1] - prototypes[some]) ** 2).sum(axis=1)
-    rounding = (
-        16 * np.finfo(np.float32).eps * ((prototypes[some] - center) ** 2).sum(axis=1)
-    )
-    return bool(np.sum(rounding > _RESOLUTION * spacing) > len(some) / 10)
+    step = -(-len(prototypes) // 64)
+    some, eps = prototypes[:-1:step], float(np.finfo(np.float32).eps)
+    spacing = ((prototypes[1::step] - some) ** 2).sum(axis=1)
+    confused = 16 * eps * ((some - center) ** 2).sum(axis=1) > _RESOLUTION * spacing
+    if module_of(confused) is not np:
+        (confused,) = xp.fetch(confused)
+    return bool(confused.sum() > len(some) / 10)

@@ -1,56 +1,56 @@
 """The neighbourhood for NumPy and torch, as one small matrix for each grid axis."""
 
+from functools import partial
+
 import numpy as np
 from scipy.linalg import toeplitz
 
-from sksom._backends.array.namespace import Arrays, Values
+from sksom._core.arrays import Arrays, Values, module_of
 from sksom._core.grid import Neighborhood
 from sksom._core.types import Array
+
+
+def bands(neighborhood: Neighborhood, dtype: np.dtype) -> list[Array]:
+    """Return the matrices that a `Smoother` takes."""
+
+    def banded(length: int, offsets: Array, weights: Array) -> Array:
+        by_offset = np.zeros(length if neighborhood.periodic else 2 * length, dtype)
+        by_offset[offsets] = weights
+        return toeplitz(by_offset[-np.arange(length)], by_offset[:length])
+
+    rows = partial(banded, neighborhood.rows, neighborhood.row_offsets)
+    cols = partial(banded, neighborhood.cols, neighborhood.col_offsets)
+    staggered = neighborhood.hexagonal & (neighborhood.row_offsets % 2 == 1)
+    found = [rows(neighborhood.row_weights * ~staggered), cols(neighborhood.col_weights[1])]
+    # On a hexagonal grid, every other row lies half a step aside: to the right of an even
+    # row, and to the left of an odd one.
+    if staggered.any():
+        sides = np.stack([cols(weights) for weights in neighborhood.col_weights[::-2]])
+        found += [rows(neighborhood.row_weights * staggered), sides]
+    return found
 
 
 class Smoother:
     """Applies a Gaussian to values that have a row for each unit."""
 
-    def __init__(self, neighborhood: Neighborhood, xp: Arrays) -> None:
-        def banded(length: int, offsets: Array, weights: Array) -> Values:
-            by_offset = np.zeros(length if neighborhood.periodic else 2 * length, xp.dtype)
-            by_offset[offsets] = weights
-            return xp.put(toeplitz(by_offset[-np.arange(length)], by_offset[:length]))
-
-        self._shape = neighborhood.rows, neighborhood.cols
-        staggered = neighborhood.hexagonal & (neighborhood.row_offsets % 2 == 1)
-        self._rows = banded(
-            neighborhood.rows,
-            neighborhood.row_offsets,
-            neighborhood.row_weights * ~staggered,
+    def __init__(self, rows: Values, cols: Values, *staggered: Values) -> None:
+        self._rows, self._cols, self._staggered = rows, cols, staggered
+        self._shape = len(rows), len(cols)
+        ones = module_of(rows).ones(
+            (len(rows) * len(cols), 1), dtype=rows.dtype, device=rows.device
         )
-        self._cols = banded(
-            neighborhood.cols, neighborhood.col_offsets, neighborhood.col_weights[1]
-        )
-        # On a hexagonal grid, every other row lies half a step aside: to the right of
-        # an even row, and to the left of an odd one.
-        self._staggered = None
-        if staggered.any():
-            sides = [
-                banded(neighborhood.cols, neighborhood.col_offsets, w)
-                for w in neighborhood.col_weights[::-2]
-            ]
-            rows = banded(
-                neighborhood.rows,
-                neighborhood.row_offsets,
-                neighborhood.row_weights * staggered,
-            )
-            self._staggered = rows, xp.module.stack(sides)
         # The factors that make each unit's Gaussian sum to 1 (ZPC, eq. 26).
-        self.corrections = 1 / self.convolve(
-            xp.put(np.ones((neighborhood.rows * neighborhood.cols, 1)))
-        )
+        self.corrections = 1 / self.convolve(ones)
+
+    @classmethod
+    def of(cls, neighborhood: Neighborhood, xp: Arrays) -> "Smoother":
+        return cls(*xp.send(bands(neighborhood, xp.dtype))[0])
 
     def convolve(self, values: Values) -> Values:
         """Apply the Gaussian with peak 1."""
         lines = values.reshape(self._shape[0], -1)
         out = self._cols @ (self._rows @ lines).reshape(*self._shape, -1)
-        if self._staggered is not None:
+        if self._staggered:
             rows, sides = self._staggered
             gathered = (rows @ lines).reshape(*self._shape, -1)
             for parity in range(2):
@@ -61,7 +61,7 @@ class Smoother:
         """Do the same to values that have a column for each unit."""
         grids = values.reshape(-1, *self._shape)
         out = _times(self._rows @ grids, self._cols)
-        if self._staggered is not None:
+        if self._staggered:
             rows, sides = self._staggered
             for parity in range(2):
                 out[:, parity::2] += _times(rows[parity::2] @ grids, sides[parity])
@@ -76,7 +76,7 @@ class Smoother:
         row, col = units // self._shape[1], units % self._shape[1]
         scale = self.corrections[units]
         out = (scale * self._rows[row])[:, :, None] * self._cols[col][:, None]
-        if self._staggered is not None:
+        if self._staggered:
             rows, sides = self._staggered
             out += (scale * rows[row])[:, :, None] * sides[row % 2, col][:, None]
         return out.reshape(len(units), -1)

@@ -1,18 +1,20 @@
 """Arrays on a torch device."""
 
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sksom._backends.array.namespace import Values
 from sksom._backends.threads import Workers
+from sksom._core.arrays import Values
 from sksom._core.types import Array
 
 # A CPU is fastest on blocks that stay in its cache.
 _CPU_BLOCK_VALUES = 2**19
 _GROUP_WIDTH = 128
+_UPLOAD_VALUES = 2**24
 _MOST_BLOCK_VALUES = 2**27
 # A block needs about ten temporary arrays, and the rows may take half of the memory.
 _BLOCKS_IN_FREE_MEMORY = 40
@@ -47,8 +49,25 @@ class TorchArrays:
             values = torch.from_numpy(values.copy() if min(values.strides) < 0 else values)
         return values.detach().to(self.device, self._dtype)
 
-    def put_indices(self, indices: Array) -> Tensor:
-        return torch.tensor(indices).to(self.device)
+    def send(self, *groups: Iterable[Values]) -> list[list[Values]]:
+        lists = [list(group) for group in groups]
+        parts = [part for group in lists for part in group if isinstance(part, np.ndarray)]
+        # Each part starts on a multiple of 16 bytes, as its type needs.
+        starts = np.cumsum([0] + [-(-part.nbytes // 16) * 16 for part in parts]).tolist()
+        packed = np.empty(starts[-1], np.uint8)
+        for start, part in zip(starts, parts, strict=False):
+            np.ndarray(part.shape, part.dtype, packed, start)[...] = part
+        sent = torch.from_numpy(packed).to(self.device if parts else "cpu")
+        placed = (
+            sent[start : start + part.nbytes]
+            .view(getattr(torch, part.dtype.name))
+            .view(part.shape)
+            for start, part in zip(starts, parts, strict=False)
+        )
+        return [
+            [next(placed) if isinstance(part, np.ndarray) else part for part in group]
+            for group in lists
+        ]
 
     def arange(self, length: int) -> Tensor:
         return torch.arange(length, device=self.device)
@@ -80,12 +99,19 @@ class TorchArrays:
     def sum_by(self, groups: Tensor, rows: Tensor, n_groups: int) -> Tensor:
         return rows.new_zeros(n_groups, rows.shape[1]).index_add_(0, groups, rows)
 
-    def keep(self, X: Values, block_rows: int) -> Tensor | None:
+    def mix(self, shares: Tensor, positions: Tensor, rows: Tensor) -> Tensor:
+        mixed = rows.new_zeros(len(shares), rows.shape[1])
+        for share, position in zip(shares.T, positions.T, strict=True):
+            mixed.addcmul_(share[:, None], rows[position])
+        return mixed
+
+    def keep(self, X: Values) -> Tensor | None:
         """Move rows to the device for good, if they leave room to work."""
         size = len(X) * X.shape[1] * self.dtype.itemsize
         if self.device.type == "cpu" or 2 * size > free_bytes(self.device):
             return None
         kept = torch.empty(X.shape, dtype=self._dtype, device=self.device)
+        block_rows = max(_UPLOAD_VALUES // X.shape[1], 1)
         for start in range(0, len(X), block_rows):
             kept[start : start + block_rows] = self.put(X[start : start + block_rows])
         return kept

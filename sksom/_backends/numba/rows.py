@@ -11,7 +11,6 @@ from typing import Self
 import numpy as np
 
 from sksom._backends import Assignment, BMUs
-from sksom._backends.array.namespace import NumpyArrays
 from sksom._backends.array.rows import ArrayRows
 from sksom._backends.indexing import group_by_unit
 from sksom._backends.jit import read_only
@@ -210,7 +209,6 @@ class NumbaRows(StoredRows):
 
     def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
         if objective.beta is not None or self._pulls_densely(objective.neighborhood):
-            xp = NumpyArrays(self.dtype, self.workers)
             rows = ArrayRows(
                 self.X,
                 self.dtype,
@@ -219,7 +217,7 @@ class NumbaRows(StoredRows):
                 self.weights,
                 self.indices,
                 self.has_missing,
-                xp=xp,
+                xp=self._host,
                 stand_in=self.stand_in,
             )
             return rows.energy_sums(prototypes, objective)

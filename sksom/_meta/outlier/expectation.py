@@ -42,6 +42,6 @@ def expected_rows(regime: Regime, table: Table) -> Array:
         units = prepared.find_bmus(fitted.codebook(prepared.dtype), 1).units[:, 0]
         expected = fitted.mixture.leave_one_out(prepared.to_numpy(), units)
     if fitted.metric.spherical:
-        extent = Extent.of(filled.values, centered=fitted.metric.centered)
+        extent = Extent.of(fitted.dense(filled), centered=fitted.metric.centered)
         expected = extent.given_to(expected)
     return np.where(np.isnan(rows), filled.values, expected) + wandered

@@ -61,7 +61,7 @@ def train(
             features, indices = next(stream)
             placed = features if codes is None else normalize(features + codes[indices])
             neighborhood = config.grid.neighborhood(radius)
-            on_map = map_loss(placed, codebook, Smoother(neighborhood, arrays))
+            on_map = map_loss(placed, codebook, Smoother.of(neighborhood, arrays))
             contrastive = torch.zeros_like(on_map)
             if config.agreement_weight:
                 contrastive = contrastive_loss(features, config.temperature)
