@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from sksom._callbacks import CallbackSupportMixin
 
 # Raise this, and add to _migrations.py, whenever the fitted state changes its form.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 Value = TypeVar("Value")
 

@@ -37,6 +37,9 @@ def upgrade_restmap(state: State, version: int) -> State:
             "_moments": {"mean": mean, "mean_square": mean_square},
             "_n_rows_seen": state.pop("_rows_seen"),
         }
+    if version < 5 and "_mixture" in state:
+        backlog = {"batches": [], "labels": np.zeros(0, np.intp), "weights": np.zeros(0)}
+        state |= {"_packed": None, "_backlog": backlog}
     return state
 
 

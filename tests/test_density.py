@@ -132,3 +132,21 @@ def test_the_density_of_rounded_data_is_no_spike(rng):
     som = ReSTMap((30, 30)).fit(rng.normal(size=(600, 2)).round())
     on_a_row, beside_it = som.score_samples([[0, 0], [0.01, 0]])
     assert on_a_row - beside_it < 1
+
+
+def test_single_rows_wait_and_then_count_as_they_would_have(monkeypatch, rng):
+    X = rng.normal(size=(3100, 4))
+    X[3000:] /= 2
+    X[3005, 1], weights = np.nan, np.r_[1.0, 0.0, 2.0]
+    ours, eager = (ReSTMap((3, 3), random_state=0).fit(X[:3000]) for _ in range(2))
+    factors = ours._unit_stats.factors
+    for batch in np.split(X[3000:3099], 33):
+        ours.partial_fit(batch, sample_weight=weights)
+        if ours._n_rows_seen < 3020:
+            assert ours._unit_stats.factors is factors
+        with monkeypatch.context() as patch:
+            patch.setattr("sksom._restmap.summary.SCRATCH_SIZE", 0)
+            eager.partial_fit(batch, sample_weight=weights)
+        assert_allclose(*(som.__sksom_map__().hits for som in (ours, eager)))
+    assert ours._unit_stats.factors is not factors
+    assert_allclose(ours.score_samples(X), eager.score_samples(X), atol=0.01)

@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_regressor
 
-from sksom import SOMOutlierDetector
+from sksom import ReSTMap, SOMOutlierDetector
 from sksom._base import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "stored"
@@ -42,6 +42,35 @@ def test_stored_models_answer_as_they_did_and_go_on_learning(version):
             scores = model.partial_fit(X).score_samples(X)
             assert np.isfinite(scores).all()
             assert scores.mean() > answers["score_samples"].mean()
+
+
+@pytest.mark.parametrize("version", range(5, FORMAT_VERSION + 1))
+def test_a_packed_map_answers_as_it_did_and_goes_on_learning(version):
+    X, ((som, answers),) = pickle.loads(
+        (FOLDER / f"format_{version}_wide.pickle").read_bytes()
+    )
+    assert_answers(som, X, answers, rtol=1e-5, atol=1e-5)
+    assert som.partial_fit(X).score(X) > answers["score_samples"].mean()
+
+
+@pytest.mark.parametrize("noise", [1, 0.03])
+def test_a_large_wide_map_is_packed_as_far_as_its_noise_allows(monkeypatch, rng, noise):
+    X = rng.normal(size=(4000, 20)) @ rng.normal(size=(20, 450))
+    X, new = np.split(X + rng.normal(0, noise, X.shape), [3600])
+    packed = ReSTMap(max_iter=5).fit(X)
+    monkeypatch.setattr("sksom._core.packing._LEAST_VALUES", np.inf)
+    whole, stored = clone(packed).fit(X), pickle.dumps(packed)
+    assert packed._packed.codes.dtype == (np.int8 if noise == 1 else np.int16)
+    assert len(stored) < len(pickle.dumps(whole)) / 6
+    loaded, expected = pickle.loads(stored), whole.score_samples(new)
+    assert_array_equal(loaded.score_samples(new), packed.score_samples(new))
+    assert abs(packed.score_samples(new) - expected).mean() < 0.05 * expected.std()
+    streamed = [
+        som.partial_fit(new[:200]).score_samples(new[200:])
+        for som in (loaded, packed, whole)
+    ]
+    assert_array_equal(*streamed[:2])
+    assert abs(streamed[0] - streamed[2]).mean() < 0.2 * expected.std()
 
 
 @pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))

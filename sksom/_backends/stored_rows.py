@@ -83,9 +83,13 @@ class StoredRows:
 
     def summarize(self, prototypes: Array, stats: UnitStats) -> Assignment:
         assignment = self.assign(prototypes)
-        for stretch in self._slabs(_STRETCH_SIZE // self._row_size):
-            self._absorb(stretch, assignment.labels[stretch], prototypes, stats)
+        self.absorb(assignment.labels, prototypes, stats)
         return assignment
+
+    def absorb(self, labels: Array, prototypes: Array, stats: UnitStats) -> None:
+        """Add each row to the statistics of its unit."""
+        for stretch in self._slabs(_STRETCH_SIZE // self._row_size):
+            self._absorb(stretch, labels[stretch], prototypes, stats)
 
     def _absorb(
         self, stretch: slice, labels: Array, prototypes: Array, stats: UnitStats

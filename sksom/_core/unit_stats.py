@@ -79,18 +79,25 @@ class UnitStats(NamedTuple):
     def copy(self) -> "UnitStats":
         return UnitStats._make(array.copy() for array in self)
 
-    def faded(
-        self, retention: float, bounds: Array, steps: Array, dtype: np.dtype
-    ) -> "UnitStats":
-        """Return a copy in which the rows so far count ``retention`` times as much."""
+    def faded(self, retention: float, steps: Array) -> "UnitStats":
+        """Let the rows so far count ``retention`` times as much. Nothing large is copied.
+
+        They remain evidence until new ones outweigh them.
+        """
+        return self._replace(
+            weights=retention * self.weights, steps=np.minimum(self.steps, steps)
+        )
+
+    def widened(self, bounds: Array, dtype: np.dtype) -> "UnitStats":
+        """Return a copy for rows of this range and precision."""
         return UnitStats(
-            self.counts.copy(),  # old rows remain evidence until new ones outweigh them
-            retention * self.weights,
+            self.counts.copy(),
+            self.weights.copy(),
             self.means.astype(dtype),
             self.variances.copy(),
             self.factors.astype(dtype),
             _ranges(bounds, dtype),
-            np.minimum(self.steps, steps),
+            self.steps,
         )
 
     def add(self, units: Array, new: RowGroup) -> None:

@@ -17,6 +17,7 @@ from sksom._core.activities import Moments
 from sksom._core.density import Mixture
 from sksom._core.grid import Grid
 from sksom._core.metric import METRICS
+from sksom._core.packing import Packed, directions_of
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._core.unit_stats import UnitStats
@@ -29,6 +30,7 @@ from sksom._restmap.fit import Checkpoint, Fit
 from sksom._restmap.fitted_map import FittedMap, MapEstimator
 from sksom._restmap.params import CONSTRAINTS
 from sksom._restmap.screening import StreamPast
+from sksom._restmap.summary import Backlog, Summary
 from sksom._restmap.training_data import (
     TrainingData,
     data_in_dask,
@@ -181,6 +183,8 @@ default="distances"
         "_grid": Grid,
         "_mixture": Mixture,
         "_unit_stats": UnitStats,
+        "_packed": Packed,
+        "_backlog": Backlog,
         "_moments": Moments,
     }
     _upgrade = staticmethod(upgrade_restmap)
@@ -372,6 +376,18 @@ default="distances"
         suffixes = range(len(self.prototypes_)) if by_unit else ("_x", "_y")
         return np.array([f"restmap{suffix}" for suffix in suffixes], dtype=object)
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if state.get("_packed"):
+            state["_mixture"]["directions"] = None
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if packed := getattr(self, "_packed", None):
+            directions = directions_of(packed.codes, self._mixture.means.dtype)
+            self._mixture: Mixture = self._mixture._replace(directions=directions)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "prototypes_")
 
@@ -393,7 +409,7 @@ default="distances"
             activity_spread=self.activity_spread,
             final_radius=self._final_radius,
             mixture=self._mixture,
-            hits=self._unit_stats.weights,
+            hits=self._summary.hits,
             bounds=self._bounds,
             history=self.history_,
             n_iter=self.n_iter_,
@@ -464,10 +480,14 @@ default="distances"
     def _placement(self) -> Placement:
         return Placement(self._checked("backend"), self.device, self.n_jobs)
 
+    @property
+    def _summary(self) -> Summary:
+        return Summary(self._unit_stats, self._mixture, self._packed, self._backlog)
+
     def _checkpoint(self) -> Checkpoint:
         return Checkpoint(
             self.__sksom_map__(),
-            self._unit_stats,
+            self._summary,
             self._moments,
             self._solver_memory,
             self._n_rows_seen,
@@ -486,7 +506,7 @@ default="distances"
         self.n_iter_ = fitted.n_iter
         self._grid, self._metric = fitted.grid, fitted.metric.name
         self._final_radius, self._bounds = fitted.final_radius, fitted.bounds
-        self._mixture, self._unit_stats = fitted.mixture, checkpoint.unit_stats
+        self._unit_stats, self._mixture, self._packed, self._backlog = checkpoint.summary
         self._moments, self._solver_memory = checkpoint.moments, checkpoint.solver_memory
         self._n_rows_seen = checkpoint.n_rows_seen
         self._n_recent_extremes = checkpoint.n_recent_extremes

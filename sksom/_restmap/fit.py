@@ -7,35 +7,32 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from sksom._backends import Assignment
 from sksom._backends.array.host import NumpyArrays
 from sksom._base import is_auto
 from sksom._core.activities import Moments
-from sksom._core.covariances import estimate_covariances
-from sksom._core.density import Mixture, build_mixture, unit_means
 from sksom._core.grid import Grid
 from sksom._core.initialization import automatic_shape, initial_prototypes, mean_imputed
 from sksom._core.metric import METRICS
 from sksom._core.train_config import Progress, Step, sample_size
 from sksom._core.types import Array
-from sksom._core.unit_stats import UnitStats
 from sksom._input.checks import check_bounds, check_grid_shape, check_initial_prototypes
 from sksom._restmap.fitted_map import FittedMap
 from sksom._restmap.loop import MapState, train
 from sksom._restmap.params import MapParams, make_config
+from sksom._restmap.summary import Summarizer, Summary
 from sksom._restmap.training_data import TrainingData
 
 _STREAM_HISTORY_STEPS = 10_000
 # A Dask fit takes its early steps on a sample, and so many last ones on every row.
 _WHOLE_STEPS = 2
-# In a stream, the density may lag behind by this share of the rows that it remembers.
-_STALE_SHARE = 0.01
 
 
 class Checkpoint(NamedTuple):
     """A fitted map, and all that it takes to go on learning."""
 
     fitted: FittedMap
-    unit_stats: UnitStats
+    summary: Summary
     moments: Moments
     solver_memory: dict[str, Array]
     n_rows_seen: int
@@ -93,11 +90,7 @@ class Fit:
     def result(self) -> tuple[Checkpoint, Array]:
         """Return the map as if training ended here, and the rows' BMUs."""
         state, config = self._state.moved(self._place.fetch), self.config
-        stats = self._earlier_stats(state)
-        codebook = self._metric.prepare_prototypes(state.prototypes)
-        labels, moments = self._data.whole.summarize(codebook, stats)
-        if self._past and state.moments:
-            moments = state.moments
+        summary, (labels, moments) = self._summary(state)
         scaled = moments.pooled() if config.self_adaptation == "never" else moments
         selectivities, offsets = scaled.scaling(
             config.activity_median, config.activity_spread
@@ -114,26 +107,32 @@ class Fit:
             activity_median=config.activity_median,
             activity_spread=config.activity_spread,
             final_radius=radii[-1] if radii else config.schedule.end,
-            mixture=self._mixture(stats, codebook, state.bounds),
-            hits=stats.weights,
+            mixture=summary.mixture,
+            hits=summary.hits,
             bounds=state.bounds,
             history={"energy": np.array(energies[kept]), "radius": np.array(radii[kept])},
             n_iter=n_iter + (self._past.fitted.n_iter if self._past else 0),
         )
         n_rows = self._rows_before + self._data.n_rows
         memory, extremes = dict(state.solver_memory), self._data.screening.n_recent_extremes
-        return Checkpoint(fitted, stats, moments, memory, n_rows, extremes), labels
+        return Checkpoint(fitted, summary, moments, memory, n_rows, extremes), labels
 
-    def _mixture(self, stats: UnitStats, codebook: Array, bounds: Array) -> Mixture:
-        if self._past and self._past.fitted.prototypes.dtype == codebook.dtype:
-            # Building costs as much for one new row as for many.
-            period = max(int(_STALE_SHARE * stats.counts.sum()), 1)
-            within = np.array_equal(bounds, self._past.fitted.bounds)
-            if within and self._rows_before % period + self._data.n_rows < period:
-                return self._past.fitted.mixture
-        means, place = unit_means(stats, codebook), self._data.rows.place
-        covariances = estimate_covariances(stats, means, self._grid, bounds, place)
-        return build_mixture(stats, means, covariances)
+    def _summary(self, state: MapState) -> tuple[Summary, Assignment]:
+        codebook, past = self._metric.prepare_prototypes(state.prototypes), self._past
+        summarizer = Summarizer(
+            self._data, self._grid, self._metric, codebook, state.bounds
+        )
+        if not past:
+            return summarizer.anew(compact=not self._stream)
+        n_rows = self._data.n_rows
+        retention = self.config.stream_retention(n_rows, self._rows_before + n_rows)
+        summary, labels = summarizer.added_to(
+            past.summary.faded(retention, self._data.steps),
+            same_density=past.summary.outlasts(self._rows_before, n_rows)
+            and past.fitted.prototypes.dtype == codebook.dtype
+            and np.array_equal(state.bounds, past.fitted.bounds),
+        )
+        return summary, Assignment(labels, state.moments or past.moments)
 
     def _start(self, feature_names: Array | None) -> tuple[Grid, MapState]:
         rows, sampler, init = self._data.rows, self._data.sampler, self._params.init
@@ -184,17 +183,6 @@ class Fit:
     def _grid_of(self, shape: object) -> Grid:
         shape = check_grid_shape(shape, self._data.bounds.shape[1])
         return Grid.named(shape, self._params.topology, self._params.boundary)
-
-    def _earlier_stats(self, state: MapState) -> UnitStats:
-        prototypes, new_rows = state.prototypes, self._data.n_rows
-        if not self._past:
-            return UnitStats.empty(
-                prototypes, state.bounds, self._data.steps, self._data.sparse
-            )
-        retention = self.config.stream_retention(new_rows, self._rows_before + new_rows)
-        return self._past.unit_stats.faded(
-            retention, state.bounds, self._data.steps, prototypes.dtype
-        )
 
 
 def _spanning(bounds: Array, points: Array) -> Array:

@@ -3,6 +3,7 @@
 import lzma
 import pickle
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from sklearn.base import clone
@@ -41,6 +42,16 @@ def shallow():
     return pickled(X[::13], [clone(model).fit(X, y) for model in models])
 
 
+def wide():
+    """A packed density, and rows that a stream has not yet absorbed."""
+    X = np.tile(load_digits().data[:400], 2)[:, 10:80].astype(np.float32)
+    with mock.patch("sksom._core.packing._LEAST_VALUES", 0):
+        som = ReSTMap((2, 2), random_state=0).fit(X).partial_fit(X[:1])
+    assert som._packed
+    assert som._backlog.batches
+    return pickled(X[::80], [som])
+
+
 def raw():
     cells = [["1,5", "a", "2020-01-02"], ["?", "B ", "2021-03-04"], ["7,25", "c", None]]
     X = np.array(cells * 40 + [["3", "seldom", ""], ["4", "hardly", ""]], object)
@@ -72,6 +83,7 @@ def deep():
 if __name__ == "__main__":
     for suffix, make in [
         (".pickle", shallow),
+        ("_wide.pickle", wide),
         ("_raw.pickle", raw),
         ("_deep.pickle.xz", deep),
     ]:

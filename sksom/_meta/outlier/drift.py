@@ -1,6 +1,5 @@
 """One regime in a stream: it follows slow drift, and leaves faults alone."""
 
-import copy
 from dataclasses import replace
 from typing import Any
 
@@ -50,7 +49,7 @@ def follow_levels(regime: Regime, scores: Array, modes: Array) -> Regime:
 def learn(regime: Regime, Xt: Any, table: Table) -> Regime:
     """Let the map learn rows, given both as it takes them and as it reads them."""
     # A copy learns, so that an interruption leaves the map as it was too.
-    som: Any = copy.copy(unwrap(regime.estimator)[1])
+    som: Any = unwrap(regime.estimator)[1]._snapshot()  # noqa: SLF001
     estimator, scorer = with_map(regime.estimator, som.partial_fit(Xt)), regime.scorer
     old, new = regime.fitted, som.__sksom_map__()
     if scorer.guard and scorer.guard.center is not None:
