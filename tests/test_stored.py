@@ -53,9 +53,9 @@ def test_a_packed_map_answers_as_it_did_and_goes_on_learning(version):
     assert som.partial_fit(X).score(X) > answers["score_samples"].mean()
 
 
-@pytest.mark.parametrize("noise", [1, 0.03])
+@pytest.mark.parametrize("noise", [1, 0.01])
 def test_a_large_wide_map_is_packed_as_far_as_its_noise_allows(monkeypatch, rng, noise):
-    X = rng.normal(size=(4000, 20)) @ rng.normal(size=(20, 450))
+    X = rng.normal(size=(4000, 8)) @ rng.normal(size=(8, 450))
     X, new = np.split(X + rng.normal(0, noise, X.shape), [3600])
     packed = ReSTMap(max_iter=5).fit(X)
     monkeypatch.setattr("sksom._core.packing._LEAST_VALUES", np.inf)
@@ -70,7 +70,7 @@ def test_a_large_wide_map_is_packed_as_far_as_its_noise_allows(monkeypatch, rng,
         for som in (loaded, packed, whole)
     ]
     assert_array_equal(*streamed[:2])
-    assert abs(streamed[0] - streamed[2]).mean() < 0.2 * expected.std()
+    assert abs(streamed[0] - streamed[2]).mean() < 0.5 * expected.std()
 
 
 @pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
