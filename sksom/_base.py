@@ -1,7 +1,9 @@
 """What all estimators share: the stored format, and fits that are all or nothing."""
 
-from collections.abc import Iterator
+import secrets
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -9,6 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from sksom._callbacks import CallbackSupportMixin
+from sksom._sklearn_compat import validate_parameter_constraints
 
 # Raise this, and add to _migrations.py, whenever the fitted state changes its form.
 FORMAT_VERSION = 5
@@ -90,6 +93,13 @@ class Stored(BaseEstimator):
         """Return the state of an earlier format in today's."""
         return state
 
+    def _validate_params(self) -> None:
+        """Remember the verdicts on plain values, since a stream may ask for every row."""
+        for name in self._parameter_constraints:
+            value = getattr(self, name)
+            plain = value is None or isinstance(value, str | int | float)
+            (_validate_plain if plain else _validate)(type(self), name, value)
+
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         """Undo a fit that fails or is interrupted. Fits never change arrays in place."""
@@ -122,8 +132,23 @@ class Estimator(CallbackSupportMixin, Stored):
     def _draw_seed(self) -> int:
         """Return a seed from `random_state`, never from NumPy's global generator."""
         if self.random_state is None:
-            return int(np.random.default_rng().integers(2**31 - 1))
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
+            return secrets.randbelow(2**31 - 1)
+        if isinstance(self.random_state, int):
+            return _first_seed(self.random_state)
+        return _next_seed(self.random_state)
+
+
+def _validate(kind: type[Stored], name: str, value: Any) -> None:
+    constraints = kind._parameter_constraints  # noqa: SLF001
+    validate_parameter_constraints(constraints, {name: value}, kind.__name__)
+
+
+def _next_seed(random_state: int | np.random.RandomState) -> int:
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+_validate_plain: Callable[..., None] = lru_cache(1024, typed=True)(_validate)
+_first_seed = lru_cache(_next_seed)
 
 
 def is_auto(value: object) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 from sklearn import get_config
@@ -19,6 +20,7 @@ except ImportError:
 
 
 Item = TypeVar("Item")
+_fit_takes: Callable[[Any, str], bool] = cache(has_fit_parameter)
 
 
 class Watch:
@@ -92,7 +94,7 @@ def _routed(estimator: Any, method: str, params: dict[str, Any]) -> tuple[Any, A
         routed = process_routing(estimator, method, **params).callback
         return routed["on_fit_task_begin"], routed["on_fit_task_end"]
     weights = params.get("sample_weight")
-    if others := [name for name in params if not has_fit_parameter(estimator, name)]:
+    if others := [name for name in params if not _fit_takes(type(estimator), name)]:
         raise TypeError(
             f"{type(estimator).__name__}.{method} got the unexpected argument(s) "
             f"{others}. Callbacks get metadata from scikit-learn 1.10 on, with "

@@ -3,7 +3,12 @@
 from contextlib import suppress
 
 from sklearn.utils import _safe_indexing as safe_indexing
-from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
+from sklearn.utils._param_validation import (
+    HasMethods,
+    Interval,
+    StrOptions,
+    validate_parameter_constraints,
+)
 from sklearn.utils._set_output import _get_output_config as output_config
 from sklearn.utils.validation import _check_feature_names_in as check_feature_names_in
 from sklearn.utils.validation import _check_sample_weight as check_sample_weight
@@ -20,4 +25,5 @@ __all__ = [
     "check_sample_weight",
     "output_config",
     "safe_indexing",
+    "validate_parameter_constraints",
 ]

@@ -85,7 +85,7 @@ def test_a_summary_built_in_pieces_has_the_covariance_of_the_whole(rng, n_featur
     X = rng.normal(size=(400, 6)) @ rng.normal(size=(6, n_features)) + 50
     weights = rng.uniform(0.1, 2, 400)
     stats = UnitStats.empty(X[:1], np.array([X.min(0), X.max(0)]), np.zeros(n_features))
-    rows = NumbaRows(X, X.dtype, METRICS["euclidean"], Workers(None))
+    rows = NumbaRows(X, X.dtype, METRICS["euclidean"], Workers())
     for part in np.split(np.arange(400), [1, 3, 150]):
         rows.take(part, weights[part]).summarize(X[:1], stats)
     covariance = np.cov(X.T, aweights=weights, bias=True)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import TypeVar
 
 import joblib
@@ -37,7 +37,7 @@ def _n_cores() -> int:
 def _single_threaded_blas() -> Iterator[int]:
     """Yield how many threads the user or a joblib worker allowed before."""
     # OpenMP tells that too, where threadpoolctl cannot see the BLAS, as with Accelerate.
-    allowed = min([_n_cores(), *(info["num_threads"] for info in _libraries().info())])
+    allowed = min([_n_cores(), *(lib.num_threads for lib in _libraries().lib_controllers)])
     limiter = _blas()[0].limit(limits=1)
     _let_other_threads_limit()
     try:
@@ -49,11 +49,16 @@ def _single_threaded_blas() -> Iterator[int]:
 
 def _let_other_threads_limit() -> None:
     # threadpoolctl obeys only the thread that set a limit, until that leaves a `with`.
-    with _blas()[0].limit():
+    with _blas()[1].limit():
         pass
 
 
 _process_limit = ProcessWide(_single_threaded_blas)
+
+
+def one_limit() -> AbstractContextManager:
+    """Let several small calls share the work of limiting BLAS."""
+    return _process_limit.held()
 
 
 def _thread_limit() -> AbstractContextManager:
@@ -63,20 +68,28 @@ def _thread_limit() -> AbstractContextManager:
 class Workers:
     """Runs a function over spans of work, and gives the results in order."""
 
-    def __init__(self, pool: ThreadPoolExecutor | None) -> None:
-        self._pool = pool
+    def __init__(self, n_threads: int = 1) -> None:
+        self._n_threads = n_threads
+        self._pool: ThreadPoolExecutor | None = None
 
     def map(
         self, function: Callable[[slice], Result], length: int, span: int
     ) -> Iterable[Result]:
         spans = [slice(at, min(at + span, length)) for at in range(0, length, span)]
-        if self._pool is None or len(spans) == 1:
+        if self._n_threads == 1 or len(spans) <= 1:
             return map(function, spans)
+        self._pool = self._pool or ThreadPoolExecutor(
+            self._n_threads, initializer=_thread_limit
+        )
         return self._pool.map(function, spans)
 
     def run(self, function: Callable[[slice], object], length: int, span: int) -> None:
         for _ in self.map(function, length, span):
             pass
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
 
 
 @contextmanager
@@ -86,8 +99,5 @@ def workers(n_jobs: int | None) -> Iterator[Workers]:
         n_threads = allowed if n_jobs is None else n_jobs
         if n_threads < 0:
             n_threads = max(joblib.cpu_count() + 1 + n_threads, 1)
-        pool = ThreadPoolExecutor(n_threads, initializer=_thread_limit)
-        try:
-            yield Workers(pool if n_threads > 1 else None)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with closing(Workers(n_threads)) as pool:
+            yield pool

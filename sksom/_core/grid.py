@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -115,6 +116,7 @@ class Grid:
         table[units, np.arange(len(units)) - units.searchsorted(units)] = others
         return table
 
+    @lru_cache(maxsize=8)  # noqa: B019  (a stream asks for the same one with every row)
     def neighborhood(self, radius: float) -> Neighborhood:
         """Return the Gaussian whose standard deviation is ``radius`` grid steps."""
         radius = max(radius, 1e-3)  # already a single spike, and safe to divide by

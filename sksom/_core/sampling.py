@@ -44,6 +44,8 @@ class Sampler:
 
 def spread_evenly(n_rows: int, most: int) -> Array:
     """Return the indices of up to ``most`` rows from all over, always the same."""
+    if most >= n_rows:
+        return np.arange(n_rows)
     return np.unique(Sampler(n_rows, None, np.random.default_rng(0)).draw(most)[0])
 
 

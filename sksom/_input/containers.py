@@ -16,7 +16,12 @@ from sksom._sklearn_compat import safe_indexing
 
 
 def is_frame(X: Any) -> bool:
-    return nw.dependencies.is_into_dataframe(X)
+    return not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X)
+
+
+def is_plain(X: Any) -> bool:
+    """Tell whether X can skip the conversions, which for one row are most of the work."""
+    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
 
 
 def is_pandas(X: Any) -> bool:
@@ -60,7 +65,7 @@ def refuse_lazy(X: Any) -> None:
 def indexable_rows(X: Any) -> Any:
     """Return X in a form whose rows can be counted and picked; data frames stay frames."""
     X = in_memory(X)
-    if is_frame(X) or isinstance(X, Collection):
+    if is_plain(X) or is_frame(X) or isinstance(X, Collection):
         return X
     if sparse.issparse(X):
         return X.tocsr()

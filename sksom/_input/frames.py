@@ -10,7 +10,13 @@ from sklearn.utils.validation import validate_data
 
 from sksom._core.types import Array
 from sksom._input.checks import working_dtype
-from sksom._input.containers import by_position, column_labels, is_frame, is_pandas
+from sksom._input.containers import (
+    by_position,
+    column_labels,
+    is_frame,
+    is_pandas,
+    is_plain,
+)
 
 # The types whose every value float32 can hold.
 _NARROW = (nw.Boolean, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16)
@@ -22,6 +28,12 @@ def check_names(estimator: Any, X: Any, *, reset: bool) -> None:
 
     scikit-learn checks labels only if they are text, and not in every kind of frame.
     """
+    named, width = (
+        hasattr(estimator, "feature_names_in_"),
+        getattr(estimator, "n_features_in_", 0),
+    )
+    if is_plain(X) and X.shape[1] == width and not (reset or named):
+        return
     validate_data(estimator, X, reset=reset, skip_check_array=True)
     labels = [label_text(label) for label in column_labels(X)] if is_frame(X) else None
     if reset:

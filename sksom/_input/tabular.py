@@ -12,7 +12,7 @@ from sksom._backends.devices import is_tensor, on_host
 from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._input.checks import check_magnitude, working_dtype
-from sksom._input.containers import in_memory, indexable_rows, is_frame
+from sksom._input.containers import in_memory, indexable_rows, is_frame, is_plain
 from sksom._input.frames import check_names, column_of_numbers, frame_values
 from sksom._input.image_collections import Collection, gathered
 
@@ -23,8 +23,8 @@ _DEVICE_SLAB_VALUES = 2**27
 
 def check_table(estimator: BaseEstimator, X: Any, *, reset: bool) -> Table:
     """Return X as a table of numbers, in its own type and if possible without a copy."""
-    tags, values = get_tags(estimator).input_tags, matrix_of(X)
-    if sparse.issparse(values) and not tags.sparse:
+    values = matrix_of(X)
+    if sparse.issparse(values) and not get_tags(estimator).input_tags.sparse:
         raise TypeError(f"X is sparse, but {type(estimator).__name__} needs dense data.")
     if not is_frame(X):
         check_columns(estimator, values.shape, reset=reset)
@@ -32,13 +32,15 @@ def check_table(estimator: BaseEstimator, X: Any, *, reset: bool) -> Table:
         check_names(estimator, X, reset=reset)
         check_array(np.zeros((min(X.shape[0], 1), X.shape[1])))
     table = as_checked(values, training=reset)
-    if table.has_missing and not tags.allow_nan:
+    if table.has_missing and not get_tags(estimator).input_tags.allow_nan:
         raise ValueError(f"X contains NaN, which {type(estimator).__name__} does not take.")
     return table
 
 
 def matrix_of(X: Any) -> Any:
     """Return an array, a CSR matrix or a tensor. All input passes here, chunks too."""
+    if is_plain(X):
+        return X
     X = in_memory(X)
     if is_frame(X):
         return frame_values(X)

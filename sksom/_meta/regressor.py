@@ -156,5 +156,5 @@ def _ridge(rows: Any, targets: Array) -> Linear:
 
 
 def _spread(grid: Grid, values: Array, radius: float) -> Array:
-    arrays = NumpyArrays(values.dtype, Workers(None))
+    arrays = NumpyArrays(values.dtype, Workers())
     return Smoother.of(grid.neighborhood(radius), arrays).convolve(values)

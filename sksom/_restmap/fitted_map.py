@@ -124,8 +124,8 @@ class FittedMap:
 
         The distances of a row without any value are NaN.
         """
-        units, distances = np.hsplit(np.asarray(self._packed_bmus(X, count, among)), 2)
-        return BMUs(units.astype(np.intp), distances)
+        found = np.asarray(self._packed_bmus(X, count, among))
+        return BMUs(found[:, :count].astype(np.intp), found[:, count:])
 
     @_row_wise
     def predict(self, table: Table) -> Array:

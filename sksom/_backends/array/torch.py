@@ -27,7 +27,7 @@ class TorchArrays:
         self.device = device
         self.dtype = np.dtype(np.float32) if device.type == "mps" else np.dtype(dtype)
         self._dtype = getattr(torch, self.dtype.name)
-        self.map = Workers(None).map  # torch has threads of its own
+        self.map = Workers().map  # torch has threads of its own
 
     @property
     def block_values(self) -> int:

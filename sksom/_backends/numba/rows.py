@@ -316,7 +316,7 @@ class NumbaRows(StoredRows):
             span = self._span(rows)._replace(weights=read_only(shares[rows]))
             inputs = (span, *group_by_unit(bmus[rows], n_units), *model)
             work = 8 * taps * len(span.indices) * (prototypes.shape[1] + 16)
-            n_tasks = int(np.clip(work // _LEAST_WORK, 1, 32))
+            n_tasks = min(max(work // _LEAST_WORK, 1), 32)
 
             task = partial(add_pulls, *inputs, sums)
             self.workers.run(task, n_units, -(-n_units // n_tasks))
@@ -365,8 +365,8 @@ class NumbaRows(StoredRows):
     def _task_rows(self, codebook: kernels.Codebook) -> int:
         n_units, n_features = codebook.prototypes.shape
         work_per_row = n_units * (n_features + 32)
-        work = np.clip(self.n_rows * work_per_row // 32, _LEAST_WORK, _MOST_WORK)
-        rows = min(int(work) // work_per_row, self._slab_rows)
+        work = min(max(self.n_rows * work_per_row // 32, _LEAST_WORK), _MOST_WORK)
+        rows = min(work // work_per_row, self._slab_rows)
         return codebook.block * max(rows // codebook.block, 1)
 
     def shares(self) -> Array:

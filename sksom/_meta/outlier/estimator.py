@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.metaestimators import available_if
 
 from sksom._backends.devices import on_host
+from sksom._backends.threads import one_limit
 from sksom._base import PublicModule, is_auto
 from sksom._callbacks import Watch, watching
 from sksom._core.calibration import Reference
@@ -193,13 +194,16 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
             table = fitted_map(unwrap(self.estimator_)[1]).read(Xt)
             if table.has_values.any():
                 regimes = [regime.at_rate(self._rate) for regime in self._stream.regimes]
-                stream = advance(
-                    self._stream._replace(regimes=regimes),
-                    Batch(pick_rows(Xt, table.has_values), table.take(table.has_values)),
-                    self._later_regime,
-                    confirmed=confirmed,
-                    patience=self.patience,
-                )
+                with one_limit():
+                    stream = advance(
+                        self._stream._replace(regimes=regimes),
+                        Batch(
+                            pick_rows(Xt, table.has_values), table.take(table.has_values)
+                        ),
+                        self._later_regime,
+                        confirmed=confirmed,
+                        patience=self.patience,
+                    )
                 self._set_stream(stream)
         return self
 

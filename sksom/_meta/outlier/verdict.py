@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.utils import gen_batches
 
 from sksom._core.table import Table
 from sksom._core.types import Array
@@ -70,8 +69,7 @@ def _episode_share(regime: Regime) -> float:
 
 def _recent_share(alarms: Array, n_new: int) -> Array:
     """Return the share of alarms around each of the last rows, a stretch at a time."""
-    totals, shares = np.r_[0, alarms.cumsum()], np.empty(n_new)
-    for part in gen_batches(n_new, EPISODE_ROWS):
-        end = len(alarms) - n_new + part.stop
-        shares[part] = (totals[end] - totals[max(end - EPISODE_ROWS, 0)]) / EPISODE_ROWS
-    return shares
+    totals = np.concatenate([[0], alarms.cumsum()])
+    stops = np.minimum((np.arange(n_new) // EPISODE_ROWS + 1) * EPISODE_ROWS, n_new)
+    ends = len(alarms) - n_new + stops
+    return (totals[ends] - totals[np.maximum(ends - EPISODE_ROWS, 0)]) / EPISODE_ROWS
