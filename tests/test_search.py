@@ -10,6 +10,7 @@ from sksom import ReSTMap, metrics
 from sksom._backends.engine import Engine
 from sksom._backends.numba.rows import NumbaRows
 from sksom._backends.threads import workers
+from sksom._core.energy import Objective
 from sksom._core.grid import Grid
 from sksom._core.metric import METRICS
 from sksom._input.tabular import as_checked
@@ -133,9 +134,8 @@ def test_the_estimated_bmus_of_squared_distances_are_the_energys(rng, topology):
     expected = naive.smoothed(X, prototypes, "sqeuclidean", g, 1, 0).argmax(axis=1)
     with workers(1) as pool:
         rows = NumbaRows(X, X.dtype, METRICS["sqeuclidean"], pool)
-        assert_array_equal(
-            rows._smoothed_bmus(prototypes, grid.neighborhood(0.9)), expected
-        )
+        objective = Objective(grid.neighborhood(0.9), np.ones(250), np.zeros(250))
+        assert_array_equal(rows._smoothed_bmus(prototypes, objective), expected)
 
 
 def test_a_large_map_loses_little_by_its_estimates(rng, monkeypatch):

@@ -105,7 +105,7 @@ class StoredRows:
         def task(some: slice) -> None:
             for part in parts[some]:
                 for batch in members.padded(part, self._slab_rows):
-                    rows = self._prepared(given[batch.rows.ravel()])
+                    rows = self._prepared(_picked(given, batch.rows.ravel()))
                     found = self._row_groups(
                         batch, rows, prototypes[batch.units], stats.ranges
                     )
@@ -172,6 +172,12 @@ class StoredRows:
     @property
     def _total_weight(self) -> float:
         return float(self.n_rows if self.weights is None else self.weights.sum())
+
+
+def _picked(rows: Any, indices: Array) -> Any:
+    # For short rows `take` is twice as fast as indexing, but it would copy all of a view.
+    plain = isinstance(rows, np.ndarray) and rows.flags.c_contiguous and rows.flags.aligned
+    return rows.take(indices, axis=0) if plain else rows[indices]
 
 
 def cells_beyond(X: Any, limits: Array, weights: Array) -> Cells:

@@ -123,7 +123,6 @@ class TrainConfig:
                 learning=t >= t_adapt,
                 approximate=len(indices) < sampler.n_rows
                 and self._may_order
-                and not late
                 and not self.metric.manhattan
                 and self.grid.n_units > _LARGE_MAP_UNITS,
                 whole=whole,

@@ -34,6 +34,7 @@ _MOST_SEARCH_ROWS = 4096
 # The moments take every unit, so they come from this many rows: at the end, and in a step.
 _MOMENT_ROWS, _STEP_MOMENT_ROWS = 8192, 128
 _SORTED_ROWS = 2**19
+_CANDIDATES = 4
 _OWN_ROWS_ONLY = Grid(1, 1).neighborhood(0)
 
 
@@ -224,7 +225,7 @@ class NumbaRows(StoredRows):
         measured = self._sample(_STEP_MOMENT_ROWS) if objective.approximate else self
         bmus, energies, moments = measured._energy_bmus(prototypes, objective)
         if measured is not self:
-            bmus = self._smoothed_bmus(prototypes, objective.neighborhood)
+            bmus = self._smoothed_bmus(prototypes, objective)
         floor = objective.floor if self.metric.root else 0.0
         pull, mass, support, by_column = self._pulls(
             prototypes, bmus, objective.neighborhood, floor
@@ -234,26 +235,36 @@ class NumbaRows(StoredRows):
             pull, mass, support, moments, energy, by_column if by_column.size else None
         )
 
-    def _smoothed_bmus(self, prototypes: Array, neighborhood: Neighborhood) -> Array:
-        """Return the units whose neighbourhoods have the least mean squared distance.
+    def _smoothed_bmus(self, prototypes: Array, objective: Objective) -> Array:
+        """Estimate the energy's BMUs from the neighbourhoods' mean squared distances.
 
         That is the squared distance to their mean prototype, plus their variance. So with
-        the deviation as one more feature, a search for the nearest unit finds them.
+        the deviation as one more feature, a search for the nearest unit finds the least.
         """
+        neighborhood, selectivities, offsets = objective[:3]
         center, corrections = center_of(prototypes), _corrections(neighborhood)
         points = (prototypes - center).astype(np.float64)
-        points = np.column_stack([points, np.einsum("ij,ij->i", points, points)])
-        points = _convolve(neighborhood, points) * corrections[:, None]
+        squares = np.einsum("ij,ij->i", points, points)
+        points = selectivities[:, None] * np.column_stack([points, squares])
+        sums = _convolve(neighborhood, np.column_stack([points, selectivities, offsets]))
+        points, (selectivities, offsets) = (
+            sums[:, :-2] / sums[:, -2:-1],
+            sums[:, -2:].T * corrections,
+        )
         means = points[:, :-1]
         points[:, -1] = np.sqrt(
             (points[:, -1] - np.einsum("ij,ij->i", means, means)).clip(0)
         )
+        # Where each unit has its own s and o, those choose among the nearest few.
+        count = _CANDIDATES if np.ptp(objective.selectivities) else 1
         smoothed, found = points.astype(self.dtype), []
         for slab in self._slabs(4 * self._slab_rows):
             padded = np.zeros((slab.stop - slab.start, points.shape[1]), self.dtype)
             np.subtract(self._prepared(self._given(slab)), center, out=padded[:, :-1])
             rows = replace(self, X=padded, indices=None, metric=METRICS["sqeuclidean"])
-            found.append(rows.find_bmus(smoothed, 1).units[:, 0])
+            units, squared = rows.find_bmus(smoothed, count)
+            c = offsets[units] - selectivities[units] * self.metric.from_squared(squared)
+            found.append(units[np.arange(len(units)), c.argmax(axis=1)])
         return np.concatenate(found)
 
     def _pulls_densely(self, neighborhood: Neighborhood) -> bool:
