@@ -1,5 +1,7 @@
 """The searches that skip units, against the naive reference."""
 
+import itertools
+
 import naive
 import numpy as np
 import pytest
@@ -172,3 +174,30 @@ def test_sampled_moments_give_each_cluster_its_share(rng):
         sampled, exact = rows.assign(prototypes), rows._assign_by_all(prototypes)
     assert_array_equal(sampled.labels, exact.labels)
     assert 0 < np.abs(sampled.moments.mean / exact.moments.mean - 1).max() < 0.004
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"topology": "hexagonal", "boundary": "periodic"}],
+    ids=["plain", "torus"],
+)
+def test_a_coarse_grid_orders_the_map_as_well(rng, monkeypatch, options):
+    X, held_out = np.split(sheets(rng, 12_000, 12)[0].astype(np.float32), [9000])
+    coarse = ReSTMap((26, 35), random_state=0, **options).fit(X)
+    monkeypatch.setattr("sksom._core.train_config._COARSE_UNITS", np.inf)
+    fine = ReSTMap((26, 35), random_state=0, **options).fit(X)
+    qe, te = ([error(som, held_out) for som in (coarse, fine)] for error in ERRORS)
+    assert qe[0] != qe[1] == pytest.approx(qe[0], rel=0.03)
+    assert te[0] < te[1] + 0.02
+    assert_array_equal(coarse.history_["radius"], fine.history_["radius"])
+
+
+def test_a_fit_that_stops_on_a_coarse_grid_gives_the_whole_map(rng, monkeypatch):
+    def five_steps(self, steps, snapshot):
+        return itertools.islice(steps, 5)
+
+    monkeypatch.setattr("sksom._callbacks.Watch.steps", five_steps)
+    X = sheets(rng, 5000, 4)[0]
+    som = ReSTMap((30, 30), random_state=0).fit(X)
+    assert len(np.unique(som.prototypes_, axis=0)) == len(som.selectivities_) == 900
+    assert np.isfinite(som.partial_fit(X[:50]).score(X))

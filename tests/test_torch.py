@@ -78,6 +78,15 @@ def test_wide_rows_with_copies_get_the_same_density(on_torch, rng, metric):
     assert_same_map(ours, theirs, rows, atol=1e-6)
 
 
+def test_a_coarse_grid_gives_the_same_map(on_torch, monkeypatch):
+    monkeypatch.setattr("sksom._core.train_config._COARSE_UNITS", 1)
+    options = {"batch_size": 200, "max_iter": 4, "radius_end": 1.5, "random_state": 0}
+    ours, theirs = (
+        ReSTMap((12, 14), **options, **place).fit(X) for place in (on_torch, {})
+    )
+    assert_allclose(ours.prototypes_, theirs.prototypes_, atol=1e-3)
+
+
 def test_a_stream_gives_the_same_map(on_torch):
     ours, theirs = (
         ReSTMap((4, 5), random_state=0, **on_torch),

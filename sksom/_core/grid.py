@@ -1,7 +1,7 @@
 """Where the units lie, and the Gaussian neighbourhood between them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -139,6 +139,26 @@ class Grid:
             col_offsets,
             gaussian(self._shortest(staggered, self.cols)),
         )
+
+    def coarsened(self, factor: int) -> "Grid":
+        """Return a grid whose steps are about so many times as long."""
+        if factor == 1:
+            return self
+        # An even number of rows suits every topology and boundary.
+        return replace(
+            self, rows=2 * round(self.rows / factor / 2), cols=round(self.cols / factor)
+        )
+
+    def interpolation(self, source: "Grid") -> list[Array]:
+        """Return for each axis the matrix that takes values from another grid to this."""
+        matrices = []
+        for length, known in zip(self.shape, source.shape, strict=True):
+            distances = np.abs(
+                (np.arange(length)[:, None] + 0.5) * known / length - 0.5 - np.arange(known)
+            )
+            weights = (1 - self._shortest(distances, known)).clip(0)
+            matrices.append(weights / weights.sum(axis=1, keepdims=True))
+        return matrices
 
     def _offsets(self, length: int, reach: float) -> Array:
         # On a ring every unit must be reached once only, by the shorter way.

@@ -20,6 +20,9 @@ _SMALL_DATA_ROWS = 4096
 _LEAST_BATCH_ROWS = 1024
 # Larger maps estimate a step's BMUs and moments, which costs about 0.5% in QE.
 _LARGE_MAP_UNITS = 1600
+# A wide radius orders a coarser grid, if it spans so many steps of that, and if that has so
+# many units in all and on a side.
+_COARSE_RADIUS, _COARSE_UNITS, _COARSE_SIDE = 1.0, 200, 6
 _GRADIENT_BATCH_ROWS = 100
 # At the final radius a prototype averages this many times more rows than before it.
 _SETTLING_MEMORY = 5
@@ -51,6 +54,7 @@ class Step(NamedTuple):
     learning: bool = True
     approximate: bool = False  # the batch is a random one anyway
     whole: bool = False  # the batch only stands for all rows, which the step is taken on
+    coarseness: int = 1  # how many grid steps one step of the grid that learns may cover
 
 
 @dataclass
@@ -112,6 +116,11 @@ class TrainConfig:
             late, whole = t >= t_stop - n_late, t >= t_stop - self.whole_steps
             if whole and self.solver == "batch":
                 memory = len(indices)
+            ordering = self._may_order and radius > self.schedule.end and not late
+            sampled = len(indices) < sampler.n_rows and self._may_order
+            coarse = (
+                sampled and ordering and t >= t_adapt and self.schedule.kind != "energy"
+            )
             yield Step(
                 indices,
                 weights,
@@ -119,13 +128,13 @@ class TrainConfig:
                 retention=max(1 - len(indices) / memory, 0),
                 rows_known=sampler.n_rows,
                 per_unit=self.self_adaptation == "always" or late,
-                ordering=self._may_order and radius > self.schedule.end and not late,
+                ordering=ordering,
                 learning=t >= t_adapt,
-                approximate=len(indices) < sampler.n_rows
-                and self._may_order
+                approximate=sampled
                 and not self.metric.manhattan
                 and self.grid.n_units > _LARGE_MAP_UNITS,
                 whole=whole,
+                coarseness=self._coarseness(radius) if coarse else 1,
             )
             t += 1
         if radius > self.schedule.end:
@@ -174,6 +183,14 @@ class TrainConfig:
         # The energy's BMU shuns units next to empty space, so at a wide radius, or once a
         # stream has moved on, they stay unused. The nearest unit does not, and costs less.
         return self.solver == "batch" and self.self_adaptation != "always"
+
+    def _coarseness(self, radius: float) -> int:
+        most = min(
+            radius / _COARSE_RADIUS,
+            math.sqrt(self.grid.n_units / _COARSE_UNITS),
+            min(self.grid.shape) / _COARSE_SIDE,
+        )
+        return 2 ** int(math.log2(max(most, 1)))
 
     def _placing_rows(self, radius: float) -> int:
         """Return how many rows it takes to place the prototypes at this radius."""

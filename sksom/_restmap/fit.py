@@ -57,10 +57,8 @@ class Fit:
         # A warm start takes over the prototypes alone.
         self._past = earlier if stream else None
         self._rows_before = self._past.n_rows_seen if self._past else 0
-        if earlier:
-            self._grid, self._state = self._resume(earlier)
-        else:
-            self._grid, self._state = self._start(feature_names)
+        self._state = self._resume(earlier) if earlier else self._start(feature_names)
+        self._grid = self._state.grid
         # The steps of a Dask fit end with sums that come to the host.
         self._place = data.rows.place
         if data.whole is not data.rows:
@@ -89,7 +87,9 @@ class Fit:
 
     def result(self) -> tuple[Checkpoint, Array]:
         """Return the map as if training ended here, and the rows' BMUs."""
-        state, config = self._state.moved(self._place.fetch), self.config
+        state, config = replace(self._state), self.config
+        state.resample(self._grid, self._metric, self._place)
+        state = state.moved(self._place.fetch)
         summary, (labels, moments) = self._summary(state)
         scaled = moments.pooled() if config.self_adaptation == "never" else moments
         selectivities, offsets = scaled.scaling(
@@ -134,7 +134,7 @@ class Fit:
         )
         return summary, Assignment(labels, state.moments or past.moments)
 
-    def _start(self, feature_names: Array | None) -> tuple[Grid, MapState]:
+    def _start(self, feature_names: Array | None) -> MapState:
         rows, sampler, init = self._data.rows, self._data.sampler, self._params.init
         shape, n_features = self._params.grid_shape, self._data.bounds.shape[1]
         if not is_auto(shape):
@@ -152,11 +152,11 @@ class Fit:
         else:
             start = check_initial_prototypes(init, grid.shape, n_features, rows.dtype)
         codebook = self._metric.prepare_prototypes(start)
-        return grid, MapState(
-            start if self._keeps_init else codebook, _spanning(bounds, codebook)
+        return MapState(
+            grid, start if self._keeps_init else codebook, _spanning(bounds, codebook)
         )
 
-    def _resume(self, earlier: Checkpoint) -> tuple[Grid, MapState]:
+    def _resume(self, earlier: Checkpoint) -> MapState:
         fitted, shape = earlier.fitted, self._params.grid_shape
         grid = self._grid_of(fitted.grid.shape if is_auto(shape) else shape)
         if (grid, self._metric) != (fitted.grid, fitted.metric):
@@ -167,7 +167,7 @@ class Fit:
         dtype = self._data.rows.dtype
         as_given = self._params.max_iter == 0 and not self._stream
         start = fitted.prototypes.astype(dtype) if as_given else fitted.codebook(dtype)
-        state = MapState(start, _spanning(self._data.bounds, fitted.bounds))
+        state = MapState(grid, start, _spanning(self._data.bounds, fitted.bounds))
         if self._stream:
             state.progress = Progress(
                 fitted.history["radius"].tolist(),
@@ -178,7 +178,7 @@ class Fit:
                 earlier.moments,
                 dict(earlier.solver_memory),
             )
-        return grid, state
+        return state
 
     def _grid_of(self, shape: object) -> Grid:
         shape = check_grid_shape(shape, self._data.bounds.shape[1])

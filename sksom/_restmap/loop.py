@@ -7,6 +7,8 @@ from sksom._backends import Rows, TrainingRows
 from sksom._core.activities import Moments
 from sksom._core.arrays import Arrays, Values, module_of
 from sksom._core.energy import Objective
+from sksom._core.grid import Grid
+from sksom._core.metric import Metric
 from sksom._core.solvers import SOLVERS, Pace
 from sksom._core.train_config import Progress, Step, TrainConfig
 
@@ -20,11 +22,34 @@ _DISTANCE_FLOOR = 1e-3
 class MapState:
     """All that training changes. Its arrays are replaced, never written into."""
 
+    grid: Grid  # which is coarser than the map's, while the radius is wide
     prototypes: Values
     bounds: Values  # the least and greatest value met in each column
     moments: Moments | None = None  # of the distances, as a moving average
     solver_memory: dict[str, Values] = field(default_factory=dict)
     progress: Progress = field(default_factory=Progress)
+
+    def resample(self, grid: Grid, metric: Metric, place: Arrays) -> None:
+        """Interpolate the state onto another grid."""
+        if grid == self.grid:
+            return
+
+        def resampled(values: Values, rows: Values, cols: Values) -> Values:
+            lines = rows @ values.reshape(self.grid.rows, -1)
+            return (cols @ lines.reshape(grid.rows, self.grid.cols, -1)).reshape(
+                grid.n_units, -1
+            )
+
+        matrices = grid.interpolation(self.grid)
+        if self.moments:
+            self.moments = Moments(*(resampled(m, *matrices)[:, 0] for m in self.moments))
+        (placed,) = place.send(matrix.astype(place.dtype) for matrix in matrices)
+        # From one of them, so that a large offset costs no precision.
+        origin = self.prototypes[0]
+        self.prototypes = metric.prepare_prototypes(
+            origin + resampled(self.prototypes - origin, *placed)
+        )
+        self.grid, self.solver_memory = grid, {}
 
     def moved(self, move: Callable[..., list[Values]]) -> "MapState":
         """Return the state with its large arrays sent to a device, or fetched from it."""
@@ -47,12 +72,13 @@ def train(
     The state's large arrays are in ``place``, and stay there.
     """
     for step in steps:
+        state.resample(config.grid.coarsened(step.coarseness), config.metric, place)
         drawn = rows.take(step.indices, step.weights)
         batch = whole if step.whole else drawn
         moments = state.moments or drawn.assign(state.prototypes).moments
         typical = moments.typical_distance
         objective = Objective(
-            config.grid.neighborhood(step.radius),
+            state.grid.neighborhood(step.radius / step.coarseness),
             *(moments if step.per_unit else moments.pooled()).scaling(
                 config.activity_median, config.activity_spread
             ),
