@@ -1,5 +1,7 @@
 """Time to fit beside other libraries, with held-out QE and TE; time to predict."""
 
+import pickle
+
 import numpy as np
 from threadpoolctl import threadpool_info
 
@@ -45,7 +47,7 @@ def against_gemm(X, side, peak):
     return (
         f"predict takes {predict / product:.2f} times the bare product. Of the GEMM rate, "
         f"{peak / 1e9:.0f} GFLOP/s, it reaches {at_peak / predict:.0%}, and energy "
-        f"{at_peak / energy:.0%}"
+        f"{at_peak / energy:.0%}. It is stored in {len(pickle.dumps(som)) / 1e6:.1f} MB"
     )
 
 
