@@ -62,36 +62,48 @@ def _inner_sides(grid: Grid) -> Array:
     return np.array(Grid(grid.rows, grid.cols, grid.hexagonal).sides())
 
 
-def _draw_borders(ax: Axes, grid: Grid, codes: Array) -> Any:
-    from matplotlib.patheffects import withStroke
-
+def inner_borders(grid: Grid) -> tuple[Array, Array]:
+    """Return the pairs of units that share a side in the picture, and that side's ends."""
     pairs = _inner_sides(grid)
-    first, second = grid.coordinates()[pairs[:, np.ptp(codes[pairs], axis=0) > 0]]
+    first, second = grid.coordinates()[pairs]
     half_side = 0.5 / np.sqrt(3) if grid.hexagonal else 0.5
     middle = (first + second) / 2
     along = (second - first)[:, ::-1] * [half_side, -half_side]
-    segments = np.stack([middle - along, middle + along], axis=1)
-    # A white rim shows the line on dark cells too.
-    rim = [withStroke(linewidth=2.6, foreground="white", capstyle="butt")]
-    style = {"colors": "black", "linewidths": 1.2, "capstyle": "round", "path_effects": rim}
-    return draw_segments(ax, segments, **style)
+    return pairs, np.stack([middle - along, middle + along], axis=1)
 
 
-def _draw_numbers(ax: Axes, grid: Grid, names: Array, codes: Array) -> list[Any]:
-    """Write each name in the middle of its group's largest patch."""
-    pairs, places, texts = _inner_sides(grid), grid.coordinates(), []
+def middle_units(grid: Grid, codes: Array) -> Array:
+    """Return for each group the unit in the middle of its largest patch."""
+    pairs, places, middles = _inner_sides(grid), grid.coordinates(), []
     first, second = pairs[:, np.ptp(codes[pairs], axis=0) == 0]
     links = sparse.csr_array((np.ones(len(first)), (first, second)), (len(codes),) * 2)
     patches = connected_components(links, directed=False)[1]
+    for code in range(codes.max() + 1):
+        own = np.flatnonzero(patches == np.bincount(patches[codes == code]).argmax())
+        middles.append(own[np.sum((places[own] - places[own].mean(0)) ** 2, 1).argmin()])
+    return np.array(middles)
+
+
+def _draw_borders(ax: Axes, grid: Grid, codes: Array) -> Any:
+    from matplotlib.patheffects import withStroke
+
+    pairs, segments = inner_borders(grid)
+    # A white rim shows the line on dark cells too.
+    rim = [withStroke(linewidth=2.6, foreground="white", capstyle="butt")]
+    style = {"colors": "black", "linewidths": 1.2, "capstyle": "round", "path_effects": rim}
+    return draw_segments(ax, segments[np.ptp(codes[pairs], axis=0) > 0], **style)
+
+
+def _draw_numbers(ax: Axes, grid: Grid, names: Array, codes: Array) -> list[Any]:
     box = {"boxstyle": "round,pad=0.18", "facecolor": "white", "linewidth": 0, "alpha": 0.9}
-    for code, name in enumerate(names):
-        own = places[patches == np.bincount(patches[codes == code]).argmax()]
-        x, y = own[np.sum((own - own.mean(axis=0)) ** 2, axis=1).argmin()]
-        style: dict[str, Any] = {
-            "ha": "center",
-            "va": "center",
-            "weight": "bold",
-            "size": "small",
-        }
-        texts.append(ax.text(x, y, str(name), bbox=box, **style | PLAIN_TEXT))
-    return texts
+    style: dict[str, Any] = {
+        "ha": "center",
+        "va": "center",
+        "weight": "bold",
+        "size": "small",
+    }
+    places = grid.coordinates()[middle_units(grid, codes)]
+    return [
+        ax.text(x, y, str(name), bbox=box, **style | PLAIN_TEXT)
+        for (x, y), name in zip(places, names, strict=True)
+    ]

@@ -159,23 +159,29 @@ def add_colorbar(ax: Axes, mappable: Any, label: str = "", **options: Any) -> An
     return bar
 
 
-def set_robust_limits(mappable: Any, values: Array, weights: Array | None = None) -> str:
-    """Keep a few extreme units from flattening the scale, and tell at which end they lie.
+def robust_limits(values: Array, weights: Array | None = None) -> tuple[float, float]:
+    """Return the ends of a scale that a few extreme units do not flatten.
 
     Units with a low weight, from 0 to 1, do not count for the scale at all.
     """
     known = values[np.isfinite(values)]
     if not len(known):
-        return "neither"
+        return 0.0, 1.0
     trusted = known if weights is None else known[weights[np.isfinite(values)] >= 0.5]
     trusted = np.sort(trusted if len(trusted) > 1 else known)
     few = -(-len(trusted) // 50) * (len(trusted) > 5)
     low, high = trusted[few], trusted[-1 - few]
     margin = (high - low) / 2 or np.inf
     inside = trusted[(trusted >= low - margin) & (trusted <= high + margin)]
-    mappable.set_clim(inside[0], inside[-1])
-    beyond = (known.min() < inside[0]) + 2 * (known.max() > inside[-1])
-    return ["neither", "min", "max", "both"][beyond]
+    return float(inside[0]), float(inside[-1])
+
+
+def set_robust_limits(mappable: Any, values: Array, weights: Array | None = None) -> str:
+    """Set such a scale, and tell at which end units lie beyond it."""
+    low, high = robust_limits(values, weights)
+    mappable.set_clim(low, high)
+    known = values[np.isfinite(values)]
+    return ["neither", "min", "max", "both"][np.any(known < low) + 2 * np.any(known > high)]
 
 
 def wrapped(text: Any, width: int) -> str:

@@ -23,7 +23,7 @@ from sksom.plot._canvas import (
     set_robust_limits,
     wrapped,
 )
-from sksom.plot._unit_values import Plane, plane_of_rows, planes_of
+from sksom.plot._unit_values import Plane, plane_of_rows, planes_of, trust_in
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,8 +31,6 @@ if TYPE_CHECKING:
     from sksom._core.grid import Grid
 
 _MOST_PLANES = 64
-# A cell is drawn whole from so many rows, or from half the median if that is less.
-_AMPLE_ROWS, _LEAST_AMPLE_ROWS = 10, 3
 _DAY = 86_400
 
 
@@ -102,7 +100,7 @@ class PropertyDisplay(MapDisplay):
 
     def _draw(self, ax: Axes) -> None:
         values = self.values.reshape(self.grid.n_units, -1)
-        options: dict[str, Any] = {"title": self.name, "areas": self._areas()}
+        options: dict[str, Any] = {"title": self.name, "areas": trust_in(self.counts)}
         if values.shape[1] > 2 or (self.values.ndim == 3 and values.shape[1] == 1):
             self._draw_levels(ax, values, options)
             return
@@ -113,14 +111,6 @@ class PropertyDisplay(MapDisplay):
         label = f"share of {self.levels[1]}" if values.shape[1] == 2 else label
         self.colorbar_ = add_colorbar(ax, self.cells_, label, extend=extend)
         self._label_scale(shares=values.shape[1] == 2)
-
-    def _areas(self) -> Array | None:
-        if self.counts is None or not self.counts.any():
-            return None
-        ample = np.clip(
-            np.median(self.counts[self.counts > 0]) / 2, _LEAST_AMPLE_ROWS, _AMPLE_ROWS
-        )
-        return np.minimum(self.counts / ample, 1)
 
     def _draw_levels(self, ax: Axes, shares: Array, options: dict[str, Any]) -> None:
         shares = np.nan_to_num(shares)

@@ -22,6 +22,8 @@ from sksom._meta.unwrap import (
 from sksom._profiles import Column, position_of, read_columns, units_of
 
 _CANDIDATES = 200
+# A unit's value is trusted from so many rows, or from half the median if that is less.
+_AMPLE_ROWS, _LEAST_AMPLE_ROWS = 10, 3
 
 
 class Plane(NamedTuple):
@@ -42,6 +44,14 @@ def plane_of_rows(column: Column, units: Array, n_units: int) -> Plane:
     summary = column.shares if kind == "category" else column.means
     values, counts = summary(units, n_units), column.counts(units, n_units)
     return Plane(column.name, values, kind, levels, counts)
+
+
+def trust_in(counts: Array | None) -> Array | None:
+    """Return for each unit, from 0 to 1, how ample the rows behind its value are."""
+    if counts is None or not counts.any():
+        return None
+    ample = np.clip(np.median(counts[counts > 0]) / 2, _LEAST_AMPLE_ROWS, _AMPLE_ROWS)
+    return np.minimum(counts / ample, 1)
 
 
 def prototype_planes(estimator: BaseEstimator) -> dict[int, Plane] | None:
