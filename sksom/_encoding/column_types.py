@@ -157,8 +157,11 @@ def _written_as(cells: Cells) -> tuple[str, str] | None:
 
 
 def _is_id(values: Array, name: str) -> bool:
-    distinct = np.unique(values[~np.isnan(values)])
-    if len(distinct) < _LEAST_ID_ROWS or np.any(distinct % 1):
+    known = values[~np.isnan(values)]
+    if (
+        np.any(known != np.rint(known))
+        or len(distinct := np.unique(known)) < _LEAST_ID_ROWS
+    ):
         return False
     low, high = distinct[[0, -1]]
     counter = high - low < 1.2 * len(distinct)
