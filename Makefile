@@ -7,6 +7,7 @@ demo: .venv/plot.installed
 	$(BIN)/python examples/digits_map.py
 
 PYTEST := -m pytest --numprocesses=2 --dist=worksteal
+# The tests of the explorer need Chromium on the PATH.
 test: .venv/dev.installed
 	$(BIN)/python $(PYTEST)
 

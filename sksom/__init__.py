@@ -2,6 +2,7 @@
 
 from sksom import inspection, metrics, plot
 from sksom._encoding.encoder import TableEncoder
+from sksom._explorer.explorer import Explorer, explore
 from sksom._meta.classifier import SOMClassifier
 from sksom._meta.cluster import SOMClusterer
 from sksom._meta.imputer import SOMImputer
@@ -11,6 +12,7 @@ from sksom._restmap.estimator import ReSTMap
 from sksom._socom.estimator import SOCOMClusterer
 
 __all__ = [
+    "Explorer",
     "ReSTMap",
     "SOCOMClusterer",
     "SOMClassifier",
@@ -19,6 +21,7 @@ __all__ = [
     "SOMOutlierDetector",
     "SOMRegressor",
     "TableEncoder",
+    "explore",
     "inspection",
     "metrics",
     "plot",

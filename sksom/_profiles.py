@@ -96,11 +96,15 @@ def unit_clusters(estimator: BaseEstimator) -> Array | None:
 
 
 def read_columns(
-    estimator: BaseEstimator, X: Any, positions: Iterable[int] | None = None
+    estimator: BaseEstimator,
+    X: Any,
+    positions: Iterable[int] | None = None,
+    among: Iterable[int] | None = None,
 ) -> list[Column]:
     """Read the chosen columns, or all but ids, free text and those that are unreadable.
 
-    Where the estimator has a `TableEncoder`, its columns are read as that reads them.
+    ``among`` narrows down what all are. Where the estimator has a `TableEncoder`, its
+    columns are read as that reads them.
     """
     encoded = fitted_map(estimator).encoder_input
     if (
@@ -120,7 +124,8 @@ def read_columns(
         }
     )
     blanks = {key for t in trained.values() if t.has_levels for key in t.blanks}
-    for at in range(len(labels)) if positions is None else positions:
+    among = range(len(labels)) if among is None else among
+    for at in among if positions is None else positions:
         with suppress(*(TypeError, ValueError) if positions is None else ()):
             (cells,) = cells_of(X, [at])
             column = _as_column(cells, trained.get(label_text(labels[at])), blanks)

@@ -122,13 +122,13 @@ def codes_of(values: Array) -> Array:
 
 
 def _factorized(values: list[Any], name: Any, kind: str, levels: list[Any]) -> Cells:
-    found = [v for v in dict.fromkeys([*levels, *values]) if not _is_null(v)]
+    found = [v for v in dict.fromkeys([*levels, *values]) if not is_null(v)]
     positions = {level: at for at, level in enumerate(found)}
     codes = np.array([positions.get(value, np.nan) for value in values], np.float64)
     return Cells(name, kind, codes, found)
 
 
-def _is_null(value: Any) -> bool:
+def is_null(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or value != value
 
 

@@ -1,0 +1,161 @@
+"""The rows that the page lists, and those that it can look up."""
+
+import base64
+import io
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sksom._core.types import Array
+from sksom._encoding.cells import is_null, labels_of
+from sksom._explorer.placed import Images, PlacedRows
+from sksom._input.containers import by_position, is_frame, is_pandas, pick_rows
+from sksom._input.frames import label_text
+from sksom._input.thumbnails import thumbnails
+
+# Unless the user says otherwise, a page lists so many rows, cells or images.
+_MOST_ROWS, _MOST_CELLS, _MOST_IMAGES = 10_000, 300_000, 2000
+# Rows that are not listed can be looked up among so many labels, or plain positions.
+_MOST_LABELS, _MOST_POSITIONS = 100_000, 1_000_000
+_LONGEST_TEXT, _DIGITS, _THUMBNAIL_PIXELS = 200, 6, 96
+
+
+class Lookup(NamedTuple):
+    labels: list[str] | None  # None if they count up from 0
+    units: Array
+
+
+class Listing(NamedTuple):
+    n_rows: int  # of X
+    labels: list[str]  # from the index
+    units: Array
+    names: list[str]
+    cells: list[Array | list[str]]  # for each name
+    lookup: Lookup | None  # of all rows, unless all are listed or they are too many
+    pictures: list[str] | None = None  # as data URLs
+    tiles: Array | None = None  # for each unit which picture stands for it, or -1
+
+
+def listing_of(placed: PlacedRows, max_rows: int | None) -> Listing:
+    n_rows, images = len(placed.units), placed.images
+    if max_rows is None:
+        fitting = _MOST_CELLS // max(len(placed.positions), 1)
+        max_rows = _MOST_IMAGES if images else min(_MOST_ROWS, fitting)
+    rows = _shared_among_units(placed.units, max_rows, images)
+    named = _named_cells(placed, rows) if len(rows) else []
+    listing = Listing(
+        n_rows,
+        _labels(placed, rows),
+        placed.units[rows].astype(np.int32),
+        [name for name, _ in named],
+        [_shown(values) for _, values in named],
+        _lookup(placed) if 0 < len(rows) < n_rows else None,
+    )
+    if not images or not len(rows):
+        return listing
+    tiles = np.where(
+        np.isin(images.exemplars, rows), rows.searchsorted(images.exemplars), -1
+    )
+    return listing._replace(pictures=_pictures(images, rows), tiles=tiles)
+
+
+def _shared_among_units(units: Array, count: int, images: Images | None) -> Array:
+    """Take a random row of each unit, then a second, and so on. Small units are whole."""
+    chances = np.random.default_rng(0).random(len(units))
+    if images:
+        chances[images.exemplars[images.exemplars >= 0]] = 0
+    order = np.argsort(units + chances / 2)
+    turns = np.arange(len(order)) - np.searchsorted(units[order], units[order])
+    return np.sort(order[np.argsort(turns + chances[order] / 2)[:count]])
+
+
+def _labels(placed: PlacedRows, rows: Array) -> list[str]:
+    if placed.images and placed.images.paths is not None and placed.table is None:
+        # Without the folder that all share, which would tell of the sender's disk.
+        paths = [os.path.abspath(path) for path in placed.images.paths]
+        shared = os.path.commonpath(list(map(os.path.dirname, paths)))
+        return [_text(paths[row][len(shared) :].lstrip(os.sep)) for row in rows]
+    labels = placed.X.index[rows] if _has_index(placed.X) else rows
+    return [
+        ", ".join(map(_text, label)) if isinstance(label, tuple) else _text(label)
+        for label in labels.tolist()
+    ]
+
+
+def _has_index(X: Any) -> bool:
+    return is_pandas(X) or hasattr(X, "iloc")
+
+
+def _lookup(placed: PlacedRows) -> Lookup | None:
+    positions, images = np.arange(len(placed.units)), placed.images
+    units = placed.units.astype(
+        np.uint16 if placed.fitted.grid.n_units <= 2**16 else np.int32
+    )
+    plain = not _has_index(placed.X) or np.array_equal(placed.X.index, positions)
+    if plain and not (images and images.paths is not None):
+        return Lookup(None, units) if len(units) <= _MOST_POSITIONS else None
+    return Lookup(_labels(placed, positions), units) if len(units) <= _MOST_LABELS else None
+
+
+def _named_cells(placed: PlacedRows, rows: Array) -> list[tuple[str, list[Any]]]:
+    named = [("novelty, %", (100 * placed.novelty[rows]).round(1).tolist())]
+    if placed.flagged is not None:
+        named.append(("alarm", np.where(placed.flagged[rows], "yes", "").tolist()))
+    if placed.outcome and placed.is_extra:
+        name, column_type, values = placed.outcome
+        named.append((name, column_type.restore(values[rows]).tolist()))
+    if placed.table is None:
+        return named
+    chosen = np.zeros(len(placed.units), bool)
+    chosen[rows] = True
+    table, labels = pick_rows(placed.table, chosen), labels_of(placed.table)
+    frame = by_position(table) if is_frame(table) else None
+    return named + [
+        (
+            label_text(labels[at]),
+            table[:, at].tolist() if frame is None else frame[:, at].to_list(),
+        )
+        for at in placed.positions
+    ]
+
+
+def _shown(values: list[Any]) -> Array | list[str]:
+    """Return numbers, which sort as such, or else text."""
+    known = [value for value in values if not is_null(value)]
+    if not all(type(v) is float or (type(v) is int and abs(v) < 2**53) for v in known):
+        return ["" if is_null(value) else _text(value) for value in values]
+    return np.array(
+        [np.nan if is_null(value) else _rounded(value) for value in values], float
+    )
+
+
+def _rounded(value: float) -> float:
+    return (
+        round(value, 2)
+        if abs(value) >= 10 ** (_DIGITS - 2)
+        else float(f"{value:.{_DIGITS}g}")
+    )
+
+
+def _text(value: Any) -> str:
+    text = str(value)
+    if not isinstance(value, str):
+        text = text.removesuffix(" 00:00:00")
+    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
+
+
+def _pictures(images: Images, rows: Array) -> list[str]:
+    from PIL import Image
+
+    pixels = thumbnails(images.samples, rows, _THUMBNAIL_PIXELS)
+    pixels -= pixels.min()
+    pixels *= 255 / (pixels.max() or 1)
+    urls = []
+    for own in pixels.round().astype(np.uint8):
+        file = io.BytesIO()
+        Image.fromarray(own[..., 0] if own.shape[2] == 1 else own).save(
+            file, "WEBP", quality=80
+        )
+        urls.append("data:image/webp;base64," + base64.b64encode(file.getvalue()).decode())
+    return urls

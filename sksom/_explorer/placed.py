@@ -1,0 +1,109 @@
+"""Read X once: where each row lies on the map, how novel it is, and its columns."""
+
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from scipy.sparse import issparse
+from scipy.stats import rankdata
+from sklearn.base import BaseEstimator
+
+from sksom._core.types import Array
+from sksom._encoding.cells import labels_of, raw_table
+from sksom._exemplars import drawable, exemplars
+from sksom._input.containers import in_memory, is_frame
+from sksom._input.frames import label_text
+from sksom._input.image_collections import gathered
+from sksom._input.images import Samples
+from sksom._meta.outlier.estimator import SOMOutlierDetector
+from sksom._meta.unwrap import fitted_map, outermost, preprocess, trained_columns, unwrap
+from sksom._profiles import Column, position_of, read_columns, read_property
+from sksom._restmap.fitted_map import FittedMap
+
+
+class Images(NamedTuple):
+    samples: Samples
+    exemplars: Array  # each unit's most typical image, or -1
+    paths: Array | None
+
+
+class PlacedRows(NamedTuple):
+    fitted: FittedMap
+    X: Any
+    table: Any  # X as a frame or a matrix, or None if it has no columns to show
+    positions: list[int]  # of those that may be shown
+    columns: list[Column]  # those that can be summed up
+    outcome: Column | None
+    is_extra: bool  # whether the outcome is none of the table's columns
+    units: Array
+    novelty: Array  # the share of X that is more familiar
+    flagged: Array | None
+    images: Images | None
+
+
+def placed_rows(
+    estimator: BaseEstimator, X: Any, y: Any, labels: list[Any] | None
+) -> PlacedRows:
+    fitted, outer, images, flagged = fitted_map(estimator), outermost(estimator), None, None
+    encoded = fitted.encoder_input
+    of_images = bool(encoded and encoded.image_shape)
+    X = gathered(in_memory(X), text_is_paths=not unwrap(estimator)[0]) if of_images else X
+    given = preprocess(estimator, trained_columns(estimator, X))
+    rows = fitted_map(unwrap(estimator)[1]).read(given)
+    units = fitted.predict(rows)
+    if isinstance(outer, SOMOutlierDetector):
+        scores = outer.decision_function(cast(Any, rows))
+        flagged = scores < 0
+    else:
+        scores = fitted.log_density(rows, missing="rescale")
+    if of_images:
+        given = gathered(given, text_is_paths=True)
+        typical = exemplars(fitted, rows, 1)[:, 0]
+        images = Images(
+            drawable(given, encoded, None), typical, getattr(given, "paths", None)
+        )
+
+    # Pixels are no columns, but a frame that a Pipeline takes files from has some.
+    pixels = of_images and not (is_frame(X) and unwrap(estimator)[0])
+    table = None if pixels or issparse(X) else _as_table(X)
+    known = [] if table is None else labels_of(table)
+    if isinstance(labels, str) or (labels and not known):
+        raise ValueError(f"columns must list columns of X, got {labels!r}.")
+    positions = list(range(len(known)))
+    if labels is not None:
+        positions = [position_of(label, known) for label in labels]
+    columns = [] if table is None else read_columns(estimator, table, among=positions)
+    outcome, is_label = None, isinstance(y, str | int | tuple | np.integer)
+    if y is not None:
+        if is_label and table is None:
+            raise ValueError(
+                f"X has no columns, so y needs a value for each row, not {y!r}."
+            )
+        outcome = read_property(estimator, table, y, len(units))
+        outcome = outcome._replace(name=outcome.name or "y")
+    is_extra = outcome is not None and not (
+        is_label and outcome.name in [label_text(known[at]) for at in positions]
+    )
+    novelty = (rankdata(-scores) - 0.5) / len(scores)
+    return PlacedRows(
+        fitted,
+        X,
+        table,
+        positions,
+        columns,
+        outcome,
+        is_extra,
+        units,
+        novelty,
+        flagged,
+        images,
+    )
+
+
+def _as_table(X: Any) -> Any:
+    """Texts for a vectorizer make one column. Rows with more axes have none."""
+    if is_frame(X):
+        return X
+    values = X if hasattr(X, "shape") else np.array(X, object)
+    if len(values.shape) == 1:
+        return np.asarray(values, object)[:, None]
+    return raw_table(X) if len(values.shape) == 2 else None

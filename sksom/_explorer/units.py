@@ -1,0 +1,201 @@
+"""What the page knows of each unit: sums that add up over a selection, and colourings."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+
+from sksom._core.sampling import spread_evenly
+from sksom._core.types import Array
+from sksom._encoding.scaling import LEAST_FLAG_VARIANCE, Scaling
+from sksom._explorer.placed import PlacedRows
+from sksom._meta.unwrap import outermost
+from sksom._profiles import Column, unit_clusters
+from sksom.metrics import u_matrix
+from sksom.plot._borders import middle_units
+from sksom.plot._canvas import robust_limits
+from sksom.plot._unit_values import plane_of_rows, trust_in
+
+_MOST_VALUES = 2**22
+_MOST_CUTS = 30
+_SCALING_ROWS = 20_000
+
+
+class Summed(NamedTuple):
+    """A column by unit. Each of its traits is its mean, or the share of one level."""
+
+    name: str
+    kind: str  # "number", "date", "duration" or "share"
+    levels: list[str]
+    counts: Array  # of the rows that have a value
+    means: list[Array]  # for each trait
+    # For a number its means in robust deviations, and for each level one deviation.
+    scaled: Array | None
+    deviations: list[float]
+
+
+class View(NamedTuple):
+    """One way to colour the map."""
+
+    group: str
+    label: str
+    caption: str
+    kind: str  # as a column's, or "ordered", "category" or "cluster"
+    values: Array | tuple[int, int] | None  # or which column's trait has them
+    limits: tuple[float, float] = (0, 1)
+    levels: tuple[str, ...] = ()
+    palette: str = "Viridis256"
+
+
+class Cut(NamedTuple):
+    labels: Array  # each unit's cluster
+    middles: Array  # the unit that bears each cluster's number
+
+
+class UnitTables(NamedTuple):
+    hits: Array
+    columns: list[Summed]
+    views: list[View]
+    first_view: int
+    cuts: list[Cut]  # from the fewest clusters up
+    first_cut: int
+
+
+def unit_tables(estimator: BaseEstimator, placed: PlacedRows) -> UnitTables:
+    grid, units, columns = placed.fitted.grid, placed.units, placed.columns
+    if outcome := placed.outcome:
+        others = [c for c in columns if placed.is_extra or c.name != outcome.name]
+        columns = [outcome, *others]
+    columns = [c for c in columns if c is outcome or not np.isnan(c.values).all()]
+    _check_size(columns, grid.n_units)
+    hits = np.bincount(units, minlength=grid.n_units)
+    cuts, first_cut = _cuts(estimator, placed)
+    views, summed = _map_views(estimator, placed, hits, bool(cuts)), []
+    first_view = len(views) if outcome else 0
+    for at, column in enumerate(columns):
+        summed.append(_summed(column, units, grid.n_units))
+        views += _column_views(column, summed[-1], at)
+    return UnitTables(hits.astype(np.int32), summed, views, first_view, cuts, first_cut)
+
+
+def _check_size(columns: list[Column], n_units: int) -> None:
+    n_traits = sum(len(column.column_type.levels) or 1 for column in columns)
+    if n_traits * n_units > _MOST_VALUES:
+        raise ValueError(
+            f"A page holds {_MOST_VALUES // n_units:,} numbers or levels for each of "
+            f"{n_units:,} units, but X has {n_traits:,}. Choose some with columns=[...]."
+        )
+
+
+def _summed(column: Column, units: Array, n_units: int) -> Summed:
+    plane = plane_of_rows(column, units, n_units)
+    counts = column.counts(units, n_units).astype(np.int32)
+    if column.column_type.has_levels:
+        shares = column.shares(units, n_units)
+        usual = counts @ np.nan_to_num(shares) / max(counts.sum(), 1)
+        deviations = np.maximum(usual * (1 - usual), LEAST_FLAG_VARIANCE) ** 0.5
+        levels, means = list(map(str, plane.levels)), list(shares.T.astype(np.float32, "C"))
+        return Summed(
+            column.name, "share", levels, counts, means, None, deviations.tolist()
+        )
+    known = column.values[~np.isnan(column.values)]
+    scaling = Scaling.fit(known[spread_evenly(len(known), _SCALING_ROWS)], 0)
+    scaled = column._replace(values=scaling.encode(column.values)[:, 0]).means(
+        units, n_units
+    )
+    kind = "share" if column.is_flag else plane.kind
+    return Summed(
+        column.name, kind, [], counts, [plane.values], scaled.astype(np.float32), []
+    )
+
+
+def _column_views(column: Column, summed: Summed, at: int) -> list[View]:
+    name, levels, trust = summed.name, tuple(summed.levels), trust_in(summed.counts)
+
+    def of_trait(group: str, label: str, caption: str, trait: int) -> View:
+        limits = robust_limits(summed.means[trait], trust)
+        return View(group, label, caption, summed.kind, (at, trait), limits)
+
+    if not levels:
+        return [of_trait("Columns", name, f"Mean of {name}", 0)]
+    if len(levels) == 2:
+        return [of_trait("Columns", name, f"Share of {name} = {levels[1]}", 1)]
+    shares = np.array(summed.means)
+    if column.column_type.kind == "ordered":
+        values, limits = np.arange(len(levels)) @ shares, (0, len(levels) - 1)
+        main = View(
+            "Columns", name, f"Mean level of {name}", "ordered", values, limits, levels
+        )
+    else:
+        main = _categories(
+            "Columns", name, f"Commonest {name}", levels, shares.argmax(axis=0)
+        )
+        main = main._replace(
+            values=np.where(summed.counts > 0, np.asarray(main.values), np.nan)
+        )
+    return [main] + [
+        of_trait("Levels", f"{name} = {level}", f"Share of {name} = {level}", trait)
+        for trait, level in enumerate(levels)
+    ]
+
+
+def _categories(group: str, label: str, caption: str, levels: Any, codes: Array) -> View:
+    """Only the levels that the map shows get a colour."""
+    shown, codes = np.unique(codes, return_inverse=True)
+    names = tuple(str(levels[at]) for at in shown)
+    return View(group, label, caption, "category", codes.astype(float), levels=names)
+
+
+def _map_views(
+    estimator: BaseEstimator, placed: PlacedRows, hits: Array, clustered: bool
+) -> list[View]:
+    def means(values: Array) -> Array:
+        return np.bincount(placed.units, values, len(hits)) / np.where(hits, hits, np.nan)
+
+    views: list[View] = []
+    outer: Any = outermost(estimator)
+    if clustered:
+        views.append(View("Map", "Clusters", "Cluster", "cluster", None))
+    if is_classifier(outer):
+        classes, codes = np.unique(outer.unit_labels_, return_inverse=True)
+        views.append(_categories("Map", "Classes", "Class of the unit", classes, codes))
+    if placed.flagged is not None:
+        shares = means(placed.flagged)
+        limits = (0, np.nanmax(shares) or 1)
+        views.append(
+            View("Map", "Alarms", "Share of flagged rows", "share", shares, limits)
+        )
+    ridges, novelty = u_matrix(estimator).ravel(), means(placed.novelty)
+    distance = "Distance to the neighbouring units"
+    rank = "Novelty, as the share of all rows that are more familiar"
+    return [
+        *views,
+        View(
+            "Map",
+            "U-matrix",
+            distance,
+            "number",
+            ridges,
+            robust_limits(ridges),
+            palette="Magma256",
+        ),
+        View("Map", "Hits", "Rows", "number", hits.astype(float), (0, int(hits.max()))),
+        View("Map", "Novelty", rank, "share", novelty, palette="Magma256"),
+    ]
+
+
+def _cuts(estimator: BaseEstimator, placed: PlacedRows) -> tuple[list[Cut], int]:
+    if (own := unit_clusters(estimator)) is None:
+        return [], 0
+    found, tree = {int(own.max()) + 1: own}, getattr(outermost(estimator), "_tree", None)
+    if tree is not None:
+        counts = range(1, min(_MOST_CUTS, int(np.count_nonzero(tree.hits))) + 1)
+        found = {count: tree.cut(count) for count in counts} | found
+    cuts = [
+        Cut(
+            labels.astype(np.int32),
+            middle_units(placed.fitted.grid, labels).astype(np.int32),
+        )
+        for _, labels in sorted(found.items(), key=lambda item: item[0])
+    ]
+    return cuts, sorted(found).index(int(own.max()) + 1)
