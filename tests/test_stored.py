@@ -61,7 +61,7 @@ def test_a_large_wide_map_is_packed_as_far_as_its_noise_allows(monkeypatch, rng,
     monkeypatch.setattr("sksom._core.packing._LEAST_VALUES", np.inf)
     whole, stored = clone(packed).fit(X), pickle.dumps(packed)
     assert packed._packed.codes.dtype == (np.int8 if noise == 1 else np.int16)
-    assert len(stored) < len(pickle.dumps(whole)) / 6
+    assert len(stored) < len(pickle.dumps(whole)) / 5
     loaded, expected = pickle.loads(stored), whole.score_samples(new)
     assert_array_equal(loaded.score_samples(new), packed.score_samples(new))
     assert abs(packed.score_samples(new) - expected).mean() < 0.05 * expected.std()

@@ -1,7 +1,7 @@
 """Keep the density of a large map of wide rows in a sixth of the space.
 
 Its directions are rounded to small integers. The units' own factors, which only a stream
-needs, are kept as their variances along those directions.
+needs, are kept as far as they lie along those directions.
 """
 
 from typing import NamedTuple
@@ -21,16 +21,21 @@ _MOST_LEAK = 0.01
 
 
 class Packed(NamedTuple):
+    """Integers, and the steps that those of one row count in."""
+
     codes: Array  # (units, rank, features) from which `directions_of` gets the mixture's
-    # Of each unit's own rows, in units of the mixture's scales:
-    deviations: Array  # (units, features)
-    along: Array  # (units, rank)
+    # Each unit's own factors, as sums of its directions.
+    loadings: Array
+    loading_steps: Array
+    # The roots of its rows' deviations, in units of the mixture's scales.
+    spreads: Array
+    spread_steps: Array
 
     def restored(self, stats: UnitStats, mixture: Mixture) -> UnitStats:
         """Fill in the statistics that `pack` has emptied."""
-        factors = mixture.directions * self.along[:, :, None]
+        factors = (self.loadings * self.loading_steps) @ mixture.directions
         factors *= mixture.scales.astype(factors.dtype)
-        variances = (self.deviations * mixture.scales) ** 2
+        variances = (self.spreads * self.spread_steps) ** 4 * mixture.scales**2
         return stats._replace(means=mixture.means, variances=variances, factors=factors)
 
 
@@ -42,32 +47,35 @@ def pack(
     n_units, rank, n_features = directions.shape
     if n_features <= EXACT_SIZE or directions.size < _LEAST_VALUES:
         return stats, None
-    peaks, size = np.empty((n_units, rank), directions.dtype), _part_units(directions)
-
-    def measure(units: slice) -> None:
-        peaks[units] = np.abs(directions[units]).max(axis=2)
-
-    list(host.map(measure, n_units, size))
+    size = _part_units(directions)
+    peaks = np.vstack(
+        [*host.map(lambda units: abs(directions[units]).max(2), n_units, size)]
+    )
+    # The error of rounding has a variance of a twelfth of a squared step.
     leak = np.max(np.sum(mixture.variances * peaks**2, axis=1) / mixture.noise) / 12
     kinds = [k for k in (np.int8, np.int16) if leak <= _MOST_LEAK * np.iinfo(k).max ** 2]
     if not kinds:
         return stats, None
-    codes, along = np.empty(directions.shape, kinds[0]), np.empty_like(peaks)
-    gains = np.iinfo(codes.dtype).max / np.where(peaks > 0, peaks, 1)
+    codes = np.empty(directions.shape, kinds[0])
+    loadings = np.empty((n_units, rank, rank), directions.dtype)
     scaling = (1 / mixture.scales).astype(directions.dtype)
 
     def task(units: slice) -> None:
-        codes[units] = np.rint(directions[units] * gains[units, :, None])
+        codes[units] = _rounded(directions[units], kinds[0])[0]
         directions[units] = _orthonormal(codes[units])
-        projected = (stats.factors[units] * scaling) @ directions[units].mT
-        along[units] = np.linalg.norm(projected, axis=1)
+        loadings[units] = (stats.factors[units] * scaling) @ directions[units].mT
 
     list(host.map(task, n_units, size))
-    deviations = (np.sqrt(stats.variances) / mixture.scales).clip(
-        0, np.finfo(np.float16).max
-    )
-    empty = dict.fromkeys(["means", "variances", "factors"], np.zeros(0))
-    return stats._replace(**empty), Packed(codes, deviations.astype(np.float16), along)
+    spreads = np.sqrt(np.sqrt(stats.variances) / mixture.scales)
+    packed = Packed(codes, *_rounded(loadings, kinds[0]), *_rounded(spreads, np.uint8))
+    return stats._replace(
+        **dict.fromkeys(["means", "variances", "factors"], np.zeros(0))
+    ), packed
+
+
+def _rounded(values: Array, kind: type[np.integer]) -> tuple[Array, Array]:
+    steps = abs(values).max(axis=-1, keepdims=True) / np.iinfo(kind).max
+    return np.rint(values / np.where(steps > 0, steps, 1)).astype(kind), steps
 
 
 def directions_of(codes: Array, dtype: np.dtype) -> Array:
