@@ -40,6 +40,7 @@ def upgrade_restmap(state: State, version: int) -> State:
     if version < 5 and "_mixture" in state:
         backlog = {"batches": [], "labels": np.zeros(0, np.intp), "weights": np.zeros(0)}
         state |= {"_packed": None, "_backlog": backlog}
+        state["_mixture"] = state["_mixture"] | {"least_extent": 0.0}
     return state
 
 

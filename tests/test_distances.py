@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
+from sklearn.datasets import load_wine
 from sklearn.metrics import adjusted_rand_score
 
 from sksom import ReSTMap, SOMClusterer, SOMImputer, SOMOutlierDetector, metrics
@@ -85,3 +86,19 @@ def test_correlation_answers_at_a_rows_own_level_and_scale(rng, profiles):
 def test_correlation_needs_two_features():
     with pytest.raises(ValueError, match="needs 2 features"):
         ReSTMap(metric="correlation").fit(np.arange(9.0)[:, None])
+
+
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+def test_rows_with_few_values_are_filled_within_reason(metric):
+    X = load_wine().data
+    hidden = np.where(np.random.default_rng(1).random(X.shape) < 0.5, np.nan, X)
+    filled = ReSTMap((8, 8), metric=metric).fit(hidden).impute(hidden)
+    assert abs(filled).max() < 3 * X.max()
+
+
+def test_rounding_does_not_choose_the_unit_of_two_values(rng):
+    X = rng.normal(size=(400, 5)).astype(np.float32)
+    som = ReSTMap((4, 4), metric="correlation").fit(X)
+    X[:, 2:] = np.nan
+    alike = np.sign(X[:, :1] - X[:, 1:2]) == np.sign(np.subtract(*som.prototypes_.T[:2]))
+    assert_array_equal(som.predict(X), alike.argmax(axis=1))

@@ -17,6 +17,7 @@ _MOST_PRIOR_WEIGHT = 0.1
 _GATE_WIDTH, _GATE_DEGREES = 3.5, 50.0
 # The gate's limits lie so many spans beyond the middle 60% of a sample of the units.
 _GATE_SPANS, _QUANTILE_UNITS = 4, 32
+_LEAST_EXTENT = 0.5
 # Raise this when a change gives the log-density of the same rows another level.
 _VERSION = 2
 
@@ -43,6 +44,8 @@ class Mixture(NamedTuple):
     # Values beyond these limits, such as a code of -9999, count only with most votes.
     gate_limits: Array
     version: int  # of the formulas that built it
+    # On the sphere, a row's observed part is at least this share of its usual length.
+    least_extent: float
 
     def astype(self, dtype: np.dtype) -> "Mixture":
         return self._replace(
@@ -58,6 +61,10 @@ class Mixture(NamedTuple):
     def explained(self) -> Array:
         """Each direction's share of the variance along it; the rest is noise."""
         return self.variances / (self.variances + self.noise[:, None])
+
+    def usual_means(self, count: int) -> Array:
+        """Return the means of some units, drawn evenly by their weights."""
+        return _drawn(self.means, self.weights, count)
 
     def leave_one_out(self, rows: Array, units: Array) -> Array:
         """Return each value's mean under its row's unit, given the row's other values."""
@@ -124,13 +131,17 @@ def build_mixture(stats: UnitStats, means: Array, covariances: Covariances) -> M
         max(degrees, _GATE_DEGREES),
         _usual_limits(means, weights, scales),
         _VERSION,
+        _LEAST_EXTENT,
     )
+
+
+def _drawn(means: Array, weights: Array, count: int) -> Array:
+    return means[weights.cumsum().searchsorted((np.arange(count) + 0.5) / count)]
 
 
 def _usual_limits(means: Array, weights: Array, scales: Array) -> Array:
     """Return for each column the limits beyond which a value is rare and remote."""
-    places = (np.arange(_QUANTILE_UNITS) + 0.5) / _QUANTILE_UNITS
-    some = np.sort(means[weights.cumsum().searchsorted(places)], axis=0)
+    some = np.sort(_drawn(means, weights, _QUANTILE_UNITS), axis=0)
     low, high = some[_QUANTILE_UNITS // 5], some[-1 - _QUANTILE_UNITS // 5]
     margin = _GATE_SPANS * (high - low + scales)
     return np.stack([low - margin, high + margin])

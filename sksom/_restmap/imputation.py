@@ -16,6 +16,8 @@ from sksom._core.missing import Completion, complete
 from sksom._core.sphere import Extent
 from sksom._core.types import Array
 
+_USUAL_UNITS = 7
+
 
 def completions(
     rows: Rows, n_missing: Array, mixture: Mixture, metric: Metric, *, with_means: bool
@@ -28,11 +30,20 @@ def completions(
         part, placed = rows.take(incomplete[batch]), None
         candidates, values = part.find_bmus(mixture.means, count).units, part.to_numpy()
         if metric.spherical:
-            bmus = mixture.means[candidates[:, 0]]
-            placed = Extent.like(bmus, values, centered=metric.centered)
+            placed = _extent(values, candidates[:, 0], mixture, metric.centered)
             values = placed.given_to(values)
         given = conditioned(values, candidates, mixture, rows.workers, with_means)
         yield incomplete[batch], complete(mixture, values, candidates, given), placed
+
+
+def _extent(rows: Array, bmus: Array, mixture: Mixture, centered: bool) -> Extent:
+    """A BMU that is flat where a row has values would blow its other values up."""
+    own, *others = (
+        Extent.like(means, rows, centered=centered)
+        for means in [mixture.means[bmus], *mixture.usual_means(_USUAL_UNITS)]
+    )
+    least = mixture.least_extent * np.median([other.length for other in others], axis=0)
+    return own._replace(length=np.maximum(own.length, least))
 
 
 def fill_missing(

@@ -175,6 +175,13 @@ class MaskedCosineBlock(MaskedBlock):
 class MaskedCorrelationBlock(MaskedCosineBlock):
     """The same for rows of mean 0. A cut prototype has its own mean taken off too."""
 
+    def squared(self, *, tilted: bool = False) -> Values:
+        squared, xp = super().squared(tilted=tilted), self.codebook.xp
+        # Two values correlate fully with every unit. Rounding must not choose among those.
+        ranks = xp.put(xp.arange(squared.shape[1])) * (1e-3 * tilted / squared.shape[1])
+        pairs = self.observed.sum(axis=1)[:, None] == 2
+        return xp.module.where(pairs, 2 * xp.module.round(squared / 2) + ranks, squared)
+
     def pulling(self, bmus: Values) -> Values:
         return super().pulling(bmus) + self.observed * self._cut_means_of(bmus)
 
