@@ -273,7 +273,7 @@ def test_a_step_takes_one_upload_and_brings_back_nothing_large(monkeypatch, rows
         fit = Fit(som, data, None, stream=False, feature_names=None)
         steps = iter(fit.steps())
         fit.take([next(steps)])
-        with Uploads() as uploads:
+        with Uploads() as uploads, torch.device("cpu"):  # as under a user's default device
             fit.take(steps)
     assert uploads.count == 3
     assert max(sizes) < 36 * X[0].nbytes

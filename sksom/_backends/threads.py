@@ -4,15 +4,13 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager
-from typing import TypeVar
 
 import joblib
 import scipy.linalg  # noqa: F401  (loads the BLAS that Numba calls, so it gets limited)
 from threadpoolctl import ThreadpoolController
 
 from sksom._backends.process_wide import ProcessWide
-
-Result = TypeVar("Result")
+from sksom._core.arrays import Result
 
 
 @functools.cache

@@ -25,7 +25,8 @@ def like(values: Values, other: Values) -> Values:
 
 
 def in_double(values: Values) -> Values:
-    return module_of(values).asarray(values, dtype=module_of(values).float64)
+    module = module_of(values)
+    return module.asarray(values, dtype=module.float64, device=values.device)
 
 
 def diagonals_of(matrices: Values) -> Values:

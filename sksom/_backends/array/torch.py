@@ -73,7 +73,11 @@ class TorchArrays:
         return torch.arange(length, device=self.device)
 
     def manhattan(self, rows: Tensor, points: Tensor) -> Tensor:
-        return torch.cdist(rows, points, p=1)
+        if self.device.type != "mps":
+            return torch.cdist(rows, points, p=1)
+        # There it holds every difference at once.
+        parts = rows.split(max(self.block_values // points.numel(), 1))
+        return torch.cat([torch.cdist(part, points, p=1) for part in parts])
 
     def fetch(self, *parts: Tensor) -> list[Array]:
         if self.device.type == "cpu" or len(parts) == 1:
