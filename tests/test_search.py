@@ -201,3 +201,12 @@ def test_a_fit_that_stops_on_a_coarse_grid_gives_the_whole_map(rng, monkeypatch)
     som = ReSTMap((30, 30), random_state=0).fit(X)
     assert len(np.unique(som.prototypes_, axis=0)) == len(som.selectivities_) == 900
     assert np.isfinite(som.partial_fit(X[:50]).score(X))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])
+def test_sampled_moments_hold_for_heavy_tails(rng, always_pruned, metric):
+    X = rng.lognormal(0, 1.5, (40_000, 4))
+    with workers(1) as pool:
+        rows = NumbaRows(X, X.dtype, METRICS[metric], pool)
+        sampled, exact = rows.assign(X[:250]), rows._assign_by_all(X[:250])
+    assert_allclose(sampled.moments, exact.moments, rtol=0.02)

@@ -58,16 +58,29 @@ class NumbaRows(StoredRows):
         if not search:
             return self._assign_by_all(prototypes)
         labels = np.empty((self.n_rows, 1), np.intp)
+        indices, weights = _draw(self.weights, self.n_rows, _SORTED_ROWS)
+        remoteness = np.empty(len(indices))
 
         def task(rows: slice) -> None:
-            span = self._span(rows)
-            search(span.X, span.indices, labels[rows])
+            span, squared = self._span(rows), np.empty(labels[rows].shape, self.dtype)
+            search(span.X, span.indices, labels[rows], squared)
+            drawn = slice(*indices.searchsorted([rows.start, rows.stop]))
+            remoteness[drawn] = squared[indices[drawn] - rows.start, 0]
 
         self.workers.run(task, self.n_rows, self._search_rows)
-        # In the order of their BMUs, a sample gives every cluster its true share.
-        indices, weights = self._draw(_SORTED_ROWS)
-        order = group_by_unit(labels[indices, 0], len(prototypes))[0]
-        sample = self.take(indices[order], weights[order])._sample(_MOMENT_ROWS)
+        # In the order of their BMUs, a sample gives every cluster its true share. Remote
+        # rows decide the second moments, so they are drawn more often and weigh less.
+        units, centered = labels[indices, 0], prototypes - center_of(prototypes)
+        remoteness += np.einsum("ij,ij->i", centered, centered)[units]
+        remoteness = (remoteness / (remoteness.max() or 1)) ** (
+            1 if self.metric.root else 2
+        )
+        order, odds = (
+            group_by_unit(units, len(prototypes))[0],
+            1 + remoteness / (remoteness.mean() or 1),
+        )
+        drawn, shares = _draw((weights * odds)[order], len(order), _MOMENT_ROWS)
+        sample = self.take(indices[order[drawn]], shares / odds[order[drawn]])
         return Assignment(labels[:, 0], sample._assign_by_all(prototypes).moments)
 
     def _assign_by_all(self, prototypes: Array) -> Assignment:
@@ -83,10 +96,12 @@ class NumbaRows(StoredRows):
         return Assignment(labels[:, 0], _moments(totals))
 
     def find_bmus(self, prototypes: Array, count: int) -> BMUs:
-        units, squared = self._pruned(prototypes, count) or self._by_all(prototypes, count)
+        units, squared = self._nearest_by_index(prototypes, count) or self._nearest_by_all(
+            prototypes, count
+        )
         return BMUs(units, self.metric.from_squared(squared))
 
-    def _by_all(self, prototypes: Array, count: int) -> tuple[Array, Array]:
+    def _nearest_by_all(self, prototypes: Array, count: int) -> tuple[Array, Array]:
         """Return the nearest units and their squared distances."""
         codebook = self._codebook(prototypes)
         units = np.empty((self.n_rows, count), np.intp)
@@ -102,7 +117,9 @@ class NumbaRows(StoredRows):
         self.workers.run(task, self.n_rows, self._task_rows(codebook))
         return units, squared
 
-    def _pruned(self, prototypes: Array, count: int) -> tuple[Array, Array] | None:
+    def _nearest_by_index(
+        self, prototypes: Array, count: int
+    ) -> tuple[Array, Array] | None:
         """Return the same by a search that skips units, unless it would skip too few."""
         if not (search := self._pruned_search(prototypes, count)):
             return None
@@ -127,7 +144,7 @@ class NumbaRows(StoredRows):
 
         def nearest(points: Array, centers: Array) -> Array:
             rows = NumbaRows(points, self.dtype, METRICS["sqeuclidean"], self.workers)
-            return rows._by_all(centers, 1)[0][:, 0]
+            return rows._nearest_by_all(centers, 1)[0][:, 0]
 
         def probe() -> kernels.Span:
             rows = self._probe()
@@ -142,11 +159,7 @@ class NumbaRows(StoredRows):
         )
 
     def _sample(self, size: int) -> Self:
-        return self.take(*self._draw(size))
-
-    def _draw(self, size: int) -> tuple[Array, Array]:
-        """Return indices and weights of rows that stand for all, always the same."""
-        return Sampler(self.n_rows, self.weights, np.random.default_rng(0)).draw(size)
+        return self.take(*_draw(self.weights, self.n_rows, size))
 
     def distances(self, prototypes: Array) -> Array:
         codebook = self._codebook(prototypes)
@@ -205,7 +218,7 @@ class NumbaRows(StoredRows):
         pull -= (
             _column(mass, self.dtype) if column_mass is None else column_mass
         ) * centered
-        energy = float(energies @ probe.shares())
+        energy = float(energies @ probe._shares())
         return Sums(pull, mass, mass, moments, energy, column_mass)
 
     def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
@@ -230,7 +243,7 @@ class NumbaRows(StoredRows):
         pull, mass, support, by_column = self._pulls(
             prototypes, bmus, objective.neighborhood, floor
         )
-        energy = float(energies @ measured.shares())
+        energy = float(energies @ measured._shares())
         return Sums(
             pull, mass, support, moments, energy, by_column if by_column.size else None
         )
@@ -322,7 +335,7 @@ class NumbaRows(StoredRows):
             signs,
         )
         taps = min(len(neighborhood.row_offsets) * len(neighborhood.col_offsets), n_units)
-        shares = self.shares()
+        shares = self._shares()
         for rows in self._slabs(self._slab_rows):
             span = self._span(rows)._replace(weights=read_only(shares[rows]))
             inputs = (span, *group_by_unit(bmus[rows], n_units), *model)
@@ -380,8 +393,13 @@ class NumbaRows(StoredRows):
         rows = min(work // work_per_row, self._slab_rows)
         return codebook.block * max(rows // codebook.block, 1)
 
-    def shares(self) -> Array:
+    def _shares(self) -> Array:
         return self._weights_of(slice(0, self.n_rows)) / self._total_weight
+
+
+def _draw(weights: Array | None, n_rows: int, size: int) -> tuple[Array, Array]:
+    """Return indices and weights of rows that stand for all, always the same."""
+    return Sampler(n_rows, weights, np.random.default_rng(0)).draw(size)
 
 
 def _convolve(neighborhood: Neighborhood, values: Array) -> Array:
