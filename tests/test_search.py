@@ -13,7 +13,6 @@ from sksom._backends.engine import Engine
 from sksom._backends.numba.rows import NumbaRows
 from sksom._backends.threads import workers
 from sksom._core.energy import Objective
-from sksom._core.grid import Grid
 from sksom._core.metric import METRICS
 from sksom._input.tabular import as_checked
 
@@ -128,26 +127,31 @@ def test_units_are_skipped_in_clusters_and_not_in_noise(rng, n_features):
             assert bool(rows._pruned_search(np.r_[prototypes, X[:650]], 1)) == pruned
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])
 @pytest.mark.parametrize("topology", ["rectangular", "hexagonal"])
-def test_the_estimated_bmus_of_squared_distances_are_the_energys(rng, topology):
-    X, prototypes = sheets(rng, 500, 5)
-    grid = Grid(10, 25, topology == "hexagonal")
-    g = naive.neighborhood(naive.grid_distances(10, 25, topology), 0.9)
-    expected = naive.smoothed(X, prototypes, "sqeuclidean", g, 1, 0).argmax(axis=1)
+def test_the_estimated_bmus_are_nearly_all_the_energys(rng, topology, metric):
+    X = sheets(rng, 1000, 5)[0]
+    som = ReSTMap((10, 25), topology=topology, metric=metric, assign="energy")
+    som.set_params(self_adaptation="never").fit(X)
+    neighborhood = som._grid.neighborhood(som._final_radius)
+    objective = Objective(neighborhood, som.selectivities_, som.activity_offsets_)
     with workers(1) as pool:
-        rows = NumbaRows(X, X.dtype, METRICS["sqeuclidean"], pool)
-        objective = Objective(grid.neighborhood(0.9), np.ones(250), np.zeros(250))
-        assert_array_equal(rows._smoothed_bmus(prototypes, objective), expected)
+        rows = NumbaRows(X, X.dtype, METRICS[metric], pool)
+        assert (
+            np.mean(rows._estimated_bmus(som.prototypes_, objective) == som.labels_) > 0.95
+        )
 
 
-def test_a_large_map_loses_little_by_its_estimates(rng, monkeypatch):
-    X = sheets(rng, 24_000, 12)[0].astype(np.float32)
+@pytest.mark.parametrize("kind", ["sheets", "square"])
+def test_a_large_map_loses_little_by_its_estimates(rng, monkeypatch, kind):
+    X = sheets(rng, 24_000, 12)[0] if kind == "sheets" else rng.random((24_000, 2))
+    X = X.astype(np.float32)
     X, held_out = X[:20_000], X[20_000:]
     estimated = ReSTMap((41, 41), random_state=0).fit(X)
     monkeypatch.setattr("sksom._core.train_config._LARGE_MAP_UNITS", np.inf)
     exact = ReSTMap((41, 41), random_state=0).fit(X)
     qe, te = ([error(som, held_out) for som in (estimated, exact)] for error in ERRORS)
-    assert qe[0] != qe[1] == pytest.approx(qe[0], rel=0.02)
+    assert qe[1] != qe[0] < 1.01 * qe[1]
     assert te[0] < te[1] + 0.02
     logs = np.log(estimated.set_params(output="activities").transform(X[::4]))
     assert_allclose(logs.std(axis=0), np.log(estimated.activity_spread), rtol=0.05)

@@ -18,7 +18,7 @@ from sksom._core.types import Array
 # Data up to this size is never sampled, so its map does not depend on chance.
 _SMALL_DATA_ROWS = 4096
 _LEAST_BATCH_ROWS = 1024
-# Larger maps estimate a step's BMUs and moments, which costs about 0.5% in QE.
+# Larger maps estimate a step's BMUs and moments. Smaller ones would gain no time.
 _LARGE_MAP_UNITS = 1600
 # A wide radius orders a coarser grid, if it spans so many steps of that, and if that has so
 # many units in all and on a side.

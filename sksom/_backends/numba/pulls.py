@@ -1,7 +1,9 @@
-"""The compiled loop that sums up how rows pull on the units around their BMUs."""
+"""The compiled loops over the units around a row's BMU: its pulls, and its energy."""
 
 import math
 from typing import NamedTuple
+
+import numpy as np
 
 from sksom._backends.jit import kernel
 from sksom._backends.numba.kernels import Span
@@ -10,6 +12,8 @@ from sksom._core.types import Array
 
 # A BMU pulls on no unit whose neighbourhood weight is smaller.
 _FAINTEST_PULL = 1e-6
+# Smaller ones seldom decide between two candidates for the BMU.
+_FAINTEST_TERM = 2e-3
 
 
 class Pulls(NamedTuple):
@@ -25,6 +29,34 @@ class Pulls(NamedTuple):
 def _neighbor(position: int, length: int, periodic: bool) -> int:
     """Return the index of a position on one grid axis, which is negative beyond an edge."""
     return position % length if periodic else position if position < length else -1
+
+
+@kernel
+def _room(neighborhood: Neighborhood) -> tuple[Array, Array]:
+    size = len(neighborhood.row_offsets) * len(neighborhood.col_offsets)
+    return np.empty(size, np.intp), np.empty(size)
+
+
+@kernel
+def _around(
+    neighborhood: Neighborhood, unit: int, least: float, units: Array, weights: Array
+) -> int:
+    """Fill in a unit's neighbours of at least some weight, and return how many they are."""
+    rows, cols, hexagonal, periodic, row_offsets, row_weights, col_offsets, col_weights = (
+        neighborhood
+    )
+    (unit_row, unit_col), count = divmod(unit, cols), 0
+    for row_tap in range(len(row_offsets)):
+        row = _neighbor(unit_row + row_offsets[row_tap], rows, periodic)
+        stagger = 1 + hexagonal * ((row & 1) - (unit_row & 1))
+        for col_tap in range(
+            len(col_offsets) * (row >= 0 and row_weights[row_tap] >= least)
+        ):
+            col = _neighbor(unit_col + col_offsets[col_tap], cols, periodic)
+            units[count] = row * cols + col
+            weights[count] = row_weights[row_tap] * col_weights[stagger, col_tap]
+            count += col >= 0 and weights[count] >= least
+    return count
 
 
 @kernel
@@ -121,36 +153,62 @@ def add_pulls(
     sums, so threads share no output and need no copies to merge.
     """
     X, by_column = span.X, sums.column_mass.size > 0
+    bmus, closeness = _room(neighborhood)
     for unit in range(units.start, units.stop):
-        unit_row, unit_col = divmod(unit, neighborhood.cols)
         mass = support = 0.0
-        for row_tap, row_offset in enumerate(neighborhood.row_offsets):
-            grid_row = _neighbor(
-                unit_row + row_offset, neighborhood.rows, neighborhood.periodic
-            )
-            stagger = 1 + neighborhood.hexagonal * ((grid_row & 1) - (unit_row & 1))
-            for col_tap, col_offset in enumerate(neighborhood.col_offsets):
-                grid_col = _neighbor(
-                    unit_col + col_offset, neighborhood.cols, neighborhood.periodic
-                )
-                closeness = (
-                    neighborhood.row_weights[row_tap]
-                    * neighborhood.col_weights[stagger, col_tap]
-                )
-                if grid_row < 0 or grid_col < 0 or closeness < _FAINTEST_PULL:
-                    continue
-                bmu = grid_row * neighborhood.cols + grid_col
-                for position in range(starts[bmu], starts[bmu + 1]):
-                    row = span.indices[order[position]]
-                    share = span.weights[order[position]] * closeness * corrections[bmu]
-                    support += share
-                    if manhattan:
-                        mass += _pull_by_signs(X, row, share, prototypes, unit, floor, sums)
-                    elif by_column:
-                        mass += _pull_by_column(
-                            X, row, share, prototypes, unit, floor, sums
-                        )
-                    else:
-                        mass += _pull(X, row, share, prototypes, unit, floor, sums)
+        for at in range(_around(neighborhood, unit, _FAINTEST_PULL, bmus, closeness)):
+            bmu = bmus[at]
+            for position in range(starts[bmu], starts[bmu + 1]):
+                row = span.indices[order[position]]
+                share = span.weights[order[position]] * closeness[at] * corrections[bmu]
+                support += share
+                if manhattan:
+                    mass += _pull_by_signs(X, row, share, prototypes, unit, floor, sums)
+                elif by_column:
+                    mass += _pull_by_column(X, row, share, prototypes, unit, floor, sums)
+                else:
+                    mass += _pull(X, row, share, prototypes, unit, floor, sums)
         sums.mass[unit] += mass
         sums.support[unit] += support
+
+
+@kernel
+def choose_bmus(
+    span: Span,
+    prototypes: Array,
+    neighborhood: Neighborhood,
+    scaling: Array,
+    root: bool,
+    candidates: Array,
+    bmus: Array,
+) -> None:
+    """Fill in the candidate with the highest c for each complete row.
+
+    ``scaling`` holds s, with the metric's factor, and o.
+    """
+    X, (units, weights) = span.X, _room(neighborhood)
+    # Candidates share most of their neighbours.
+    measured_for, terms = np.empty(len(prototypes), np.intp), np.empty(len(prototypes))
+    for unit in range(len(prototypes)):
+        measured_for[unit] = -1
+    for at, row in enumerate(span.indices):
+        highest, bmus[at] = -np.inf, candidates[at, 0]
+        for rank in range(candidates.shape[1]):
+            total = weight = 0.0
+            for tap in range(
+                _around(neighborhood, candidates[at, rank], _FAINTEST_TERM, units, weights)
+            ):
+                unit = units[tap]
+                if measured_for[unit] != at:
+                    squared = X.dtype.type(0)
+                    for k in range(X.shape[1]):
+                        squared += (X[row, k] - prototypes[unit, k]) ** 2
+                    distance = math.sqrt(squared) if root else squared
+                    measured_for[unit], terms[unit] = (
+                        at,
+                        scaling[1, unit] - scaling[0, unit] * distance,
+                    )
+                total += weights[tap] * terms[unit]
+                weight += weights[tap]
+            if total / weight > highest:
+                highest, bmus[at] = total / weight, candidates[at, rank]

@@ -16,7 +16,7 @@ from sksom._backends.indexing import group_by_unit
 from sksom._backends.jit import read_only
 from sksom._backends.numba import kernels
 from sksom._backends.numba.density import fill_log_density, read_only_mixture
-from sksom._backends.numba.pulls import Pulls, add_pulls
+from sksom._backends.numba.pulls import Pulls, add_pulls, choose_bmus
 from sksom._backends.numba.search import Pruner, Search
 from sksom._backends.stored_rows import SCRATCH_SIZE, StoredRows, center_of
 from sksom._core.activities import Moments
@@ -34,7 +34,9 @@ _MOST_SEARCH_ROWS = 4096
 # The moments take every unit, so they come from this many rows: at the end, and in a step.
 _MOMENT_ROWS, _STEP_MOMENT_ROWS = 8192, 128
 _SORTED_ROWS = 2**19
-_CANDIDATES = 4
+# The energy's BMU is chosen among so many. Under a root, far neighbours count for less, so
+# the search for those takes only a share of a neighbourhood's variance.
+_CANDIDATES, _VARIANCE_SHARE = 3, 0.5
 _OWN_ROWS_ONLY = Grid(1, 1).neighborhood(0)
 
 
@@ -235,10 +237,12 @@ class NumbaRows(StoredRows):
                 stand_in=self.stand_in,
             )
             return rows.energy_sums(prototypes, objective)
-        measured = self._sample(_STEP_MOMENT_ROWS) if objective.approximate else self
+        # Over few columns, a row lies near too many units for a few candidates.
+        estimated = objective.approximate and not self.has_missing
+        measured = self._sample(_STEP_MOMENT_ROWS) if estimated else self
         bmus, energies, moments = measured._energy_bmus(prototypes, objective)
         if measured is not self:
-            bmus = self._smoothed_bmus(prototypes, objective)
+            bmus = self._estimated_bmus(prototypes, objective)
         floor = objective.floor if self.metric.root else 0.0
         pull, mass, support, by_column = self._pulls(
             prototypes, bmus, objective.neighborhood, floor
@@ -248,36 +252,43 @@ class NumbaRows(StoredRows):
             pull, mass, support, moments, energy, by_column if by_column.size else None
         )
 
-    def _smoothed_bmus(self, prototypes: Array, objective: Objective) -> Array:
-        """Estimate the energy's BMUs from the neighbourhoods' mean squared distances.
-
-        That is the squared distance to their mean prototype, plus their variance. So with
-        the deviation as one more feature, a search for the nearest unit finds the least.
-        """
+    def _estimated_bmus(self, prototypes: Array, objective: Objective) -> Array:
+        """Return for each row the best of a few candidates for the energy's BMU."""
         neighborhood, selectivities, offsets = objective[:3]
+        candidates, bmus = (
+            self._candidates(prototypes, neighborhood),
+            np.empty(self.n_rows, np.intp),
+        )
+        scaling = np.array([self.metric.factor * selectivities, offsets])
+        model = read_only(prototypes), neighborhood, scaling, self.metric.root
+        self.workers.run(
+            lambda rows: choose_bmus(
+                self._span(rows), *model, candidates[rows], bmus[rows]
+            ),
+            self.n_rows,
+            self._search_rows,
+        )
+        return bmus
+
+    def _candidates(self, prototypes: Array, neighborhood: Neighborhood) -> Array:
+        """Return the units whose neighbourhoods have about the least mean distance.
+
+        The mean squared distance is that to their mean prototype, plus their variance. So
+        with the deviation as one more feature, a search for the nearest units finds them.
+        """
         center, corrections = center_of(prototypes), _corrections(neighborhood)
         points = (prototypes - center).astype(np.float64)
-        squares = np.einsum("ij,ij->i", points, points)
-        points = selectivities[:, None] * np.column_stack([points, squares])
-        sums = _convolve(neighborhood, np.column_stack([points, selectivities, offsets]))
-        points, (selectivities, offsets) = (
-            sums[:, :-2] / sums[:, -2:-1],
-            sums[:, -2:].T * corrections,
-        )
-        means = points[:, :-1]
-        points[:, -1] = np.sqrt(
-            (points[:, -1] - np.einsum("ij,ij->i", means, means)).clip(0)
-        )
-        # Where each unit has its own s and o, those choose among the nearest few.
-        count = _CANDIDATES if np.ptp(objective.selectivities) else 1
+        points = np.column_stack([points, np.einsum("ij,ij->i", points, points)])
+        points = _convolve(neighborhood, points) * corrections[:, None]
+        means, share = points[:, :-1], _VARIANCE_SHARE if self.metric.root else 1
+        variances = (points[:, -1] - np.einsum("ij,ij->i", means, means)).clip(0)
+        points[:, -1] = np.sqrt(share * variances)
         smoothed, found = points.astype(self.dtype), []
         for slab in self._slabs(4 * self._slab_rows):
             padded = np.zeros((slab.stop - slab.start, points.shape[1]), self.dtype)
             np.subtract(self._prepared(self._given(slab)), center, out=padded[:, :-1])
             rows = replace(self, X=padded, indices=None, metric=METRICS["sqeuclidean"])
-            units, squared = rows.find_bmus(smoothed, count)
-            c = offsets[units] - selectivities[units] * self.metric.from_squared(squared)
-            found.append(units[np.arange(len(units)), c.argmax(axis=1)])
+            found.append(rows.find_bmus(smoothed, _CANDIDATES).units)
         return np.concatenate(found)
 
     def _pulls_densely(self, neighborhood: Neighborhood) -> bool:
