@@ -331,3 +331,10 @@ def test_clear_refusals(table, monkeypatch):
     monkeypatch.delitem(sys.modules, "sksom._explorer.page", raising=False)
     with pytest.raises(ImportError, match="needs Bokeh"):
         explore(model, table)
+
+
+def test_a_million_rows_make_a_small_file(rng):
+    X = rng.standard_normal((1_000_000, 30), np.float32)
+    page = explore(ReSTMap((30, 30)).fit(X[:5000]), X).html
+    assert "a sample of 10,000" in page
+    assert len(page.encode()) < 10e6
