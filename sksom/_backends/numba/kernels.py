@@ -65,12 +65,19 @@ def _squared_distance(
     X: Array, row: int, prototypes: Array, unit: int, manhattan: bool
 ) -> float:
     """Measure over the observed columns, and rescale to all."""
-    total = observed = zero = X.dtype.type(0)
-    for k in range(X.shape[1]):
+    n_features, total, missing = X.shape[1], X.dtype.type(0), 0
+    if not manhattan:
+        for k in range(n_features):
+            total += (X[row, k] - prototypes[unit, k]) ** 2
+        if not math.isnan(total):
+            return total
+    total = X.dtype.type(0)
+    for k in range(n_features):
         size = abs(X[row, k] - prototypes[unit, k])
-        total += zero if math.isnan(size) else size if manhattan else size * size
-        observed += zero if math.isnan(size) else X.dtype.type(1)
-    total *= X.dtype.type(X.shape[1] / max(observed, 1))
+        missing += math.isnan(size)
+        size = size if size > 0 else X.dtype.type(0)
+        total += size * (X.dtype.type(1) if manhattan else size)
+    total *= X.dtype.type(n_features / max(n_features - missing, 1))
     return total * total if manhattan else total
 
 
@@ -100,27 +107,26 @@ def _fill_manhattan(
 
 
 @kernel
-def _expand_row(X: Array, row: int, center: Array, out: Array, lane: int) -> float:
-    """Fill in all but the last of what meets an expanded prototype. Return |x|^2."""
+def _expand_rows(X: Array, indices: Array, center: Array, out: Array) -> None:
+    """Fill in what meets the expanded prototypes."""
     n_features, zero = len(center), X.dtype.type(0)
-    norm = observed = zero
-    if out.shape[1] == n_features + 2 and n_features > 1:
+    masked = out.shape[1] > n_features + 2 or n_features == 1
+    for lane, row in enumerate(indices):
+        norm = zero
         for k in range(n_features):
             value = X[row, k] - center[k]
-            out[lane, k] = value
-            norm += value * value
-        out[lane, n_features] = 1
-        return norm
-    for k in range(n_features):
-        value = X[row, k] - center[k]
-        norm += zero if math.isnan(value) else value * value
-        observed += zero if math.isnan(value) else X.dtype.type(1)
-    gain = X.dtype.type(n_features / max(observed, 1))
-    for k in range(n_features):
-        value = X[row, k] - center[k]
-        out[lane, k] = zero if math.isnan(value) else gain * value
-        out[lane, n_features + k] = zero if math.isnan(value) else gain
-    return gain * norm
+            out[lane, k] = zero if math.isnan(value) else value
+        for k in range(n_features):
+            norm += out[lane, k] * out[lane, k]
+        out[lane, n_features], out[lane, -1] = 1, norm
+        if masked:
+            observed = 0
+            for k in range(n_features):
+                out[lane, n_features + k] = not math.isnan(X[row, k])
+                observed += not math.isnan(X[row, k])
+            gain = X.dtype.type(n_features / max(observed, 1))
+            for k in range(out.shape[1]):
+                out[lane, k] *= gain
 
 
 @kernel
@@ -145,11 +151,9 @@ def _squared_block(
         for lane in range(size):
             norms[lane] = 0
         return squared, norms
+    _expand_rows(span.X, span.indices[start : start + size], codebook.center, centered)
     for lane in range(size):
-        norm = _expand_row(
-            span.X, span.indices[start + lane], codebook.center, centered, lane
-        )
-        centered[lane, -1] = norms[lane] = norm + span.lift[start + lane]
+        centered[lane, -1] = norms[lane] = centered[lane, -1] + span.lift[start + lane]
     np.dot(codebook.expanded, centered[:size].T, squared)
     return squared, norms
 
@@ -283,9 +287,15 @@ def fill_squared(
     span: Span, prototypes: Array, manhattan: bool, units: Array, out: Array
 ) -> None:
     """Measure the squared distances from each row to some units, without cancellation."""
+    X = span.X
     for at, row in enumerate(span.indices):
         for rank in range(units.shape[1]):
-            squared = _squared_distance(span.X, row, prototypes, units[at, rank], manhattan)
+            # For narrow rows, a call would take longer than the plain sum.
+            unit, squared = units[at, rank], X.dtype.type(0)
+            for k in range(X.shape[1]):
+                squared += (X[row, k] - prototypes[unit, k]) ** 2
+            if manhattan or math.isnan(squared):
+                squared = _squared_distance(X, row, prototypes, unit, manhattan)
             out[at, rank] = squared + span.lift[at]
 
 
