@@ -82,12 +82,13 @@ def on_the_host(seed, side):
     import torch
 
     class Clock(torch.overrides.TorchFunctionMode):
-        seconds = 0.0
+        seconds, calls = 0.0, 0
 
         def __torch_function__(self, function, types, args=(), kwargs=None):
             start = time.perf_counter()
             result = function(*args, **kwargs or {})
             self.seconds += time.perf_counter() - start
+            self.calls += 1
             return result
 
     # A device keeps the memory that tensors free. Here glibc must do so too.
@@ -98,6 +99,9 @@ def on_the_host(seed, side):
     with Clock():
         som.fit(torch.from_numpy(X[:5000]))
     rows = torch.from_numpy(X)
+    with Clock() as idle:  # what the clock itself adds to each operation
+        seconds, _ = timed(lambda: [rows.dim() for _ in range(20_000)])
+    overhead = (seconds - idle.seconds) / idle.calls
     (arrays,) = (
         m
         for name, m in sys.modules.items()
@@ -111,7 +115,7 @@ def on_the_host(seed, side):
     ):
         seconds, _ = timed(som.fit, rows)
     return {
-        "host, s": seconds - clock.seconds,
+        "host, s": seconds - clock.seconds - overhead * clock.calls,
         "uploads": wrapped.call_count + copied.call_count,
     }
 
