@@ -175,7 +175,6 @@ def _map(grid: Grid, listing: Listing) -> Parts:
         active_drag="box_select",
         active_scroll=None,
         toolbar_location="left",
-        stylesheets=[":host { outline: none !important }"],
         outline_line_color=None,
     )
     plot.axis.visible = plot.grid.visible = False
