@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-oldest test-newest test-gpu lint docs wheel-check
+.PHONY: demo test test-oldest test-newest test-gpu lint docs pictures wheel-check
 
 demo: .venv/plot.installed
 	$(BIN)/python examples/digits_map.py
@@ -56,6 +56,9 @@ lint: .venv/dev.installed
 # The manual, in docs/_build. Building it runs the examples.
 docs: .venv/dev.installed
 	$(BIN)/sphinx-build --fail-on-warning --quiet docs docs/_build
+
+pictures: .venv/dev.installed
+	$(BIN)/python docs/draw_pictures.py
 
 # Installs the wheel alone in a new environment, and fits a map away from the checkout.
 wheel-check: .venv/dev.installed
