@@ -232,8 +232,21 @@ def without_repeats(traits: list[Trait]) -> list[Trait]:
 
 
 def _as_column(cells: Cells, known: ColumnType | None, blanks: set[str]) -> Column:
+    if not cells.levels and np.isinf(cells.values).any():
+        cells = cells._replace(
+            values=np.where(np.isinf(cells.values), np.nan, cells.values)
+        )
     column_type = known or infer_types([cells], blanks=blanks)[0]
+    if known and known.has_levels and cells.levels and _has_new_levels(cells, known):
+        # The map takes those as missing, but a share must count them.
+        cells = cells._replace(kind="ordered" if cells.kind == "ordered" else "category")
+        column_type = infer_types([cells], blanks=known.blanks)[0]._replace(unfit=None)
     return Column(label_text(cells.name), column_type, column_type.read(cells))
+
+
+def _has_new_levels(cells: Cells, known: ColumnType) -> bool:
+    unknown = np.isnan(known.read(cells))
+    return bool(unknown.any() and (unknown & ~known.is_missing(cells)).any())
 
 
 def _ratio(sums: Array, counts: Array) -> Array:

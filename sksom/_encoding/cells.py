@@ -129,7 +129,9 @@ def _factorized(values: list[Any], name: Any, kind: str, levels: list[Any]) -> C
 
 
 def is_null(value: Any) -> bool:
-    return value is None or type(value).__name__ == "NAType" or value != value
+    if value is None or type(value).__name__ == "NAType":
+        return True
+    return not isinstance(value, np.ndarray) and value != value
 
 
 def _as_number(value: Any) -> float:
