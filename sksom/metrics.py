@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.metrics.cluster import contingency_matrix
+from sklearn.pipeline import Pipeline
 from sklearn.utils import (
     check_consistent_length,
     check_random_state,
@@ -24,6 +25,7 @@ from sklearn.utils import (
 
 from sksom._core.table import Table
 from sksom._core.types import Array
+from sksom._encoding.encoder import TableEncoder
 from sksom._input.containers import pick_rows
 from sksom._meta.unwrap import (
     fitted_map,
@@ -155,7 +157,8 @@ def cluster_stability(
 
     Each resample fits a clone on a random half of X, and matches each cluster with the most
     similar new one by the Jaccard index over all rows (after Hennig). Above about 0.85 a
-    cluster is real, and below about 0.75 it is one of many ways to cut the data.
+    cluster is real, and below about 0.75 it is one of many ways to cut the data. A first
+    `TableEncoder` is not fitted again.
 
     Parameters
     ----------
@@ -182,6 +185,9 @@ def cluster_stability(
     rows, rng = rows_for(model, trained_columns(model, X)), check_random_state(random_state)
     if (n_clusters := getattr(outermost(model), "n_clusters_", None)) is None:
         raise ValueError("cluster_stability needs a SOMClusterer or a SOCOMClusterer.")
+    if isinstance(model, Pipeline) and isinstance(model[0], TableEncoder):
+        # In half of the rows, a counter would no longer look like an id.
+        rows, model = model[0].transform(rows), model[1:]
     labels, matches = model.predict(rows), np.zeros(n_clusters)
     for _ in range(n_resamples):
         half = pick_rows(rows, rng.permutation(len(labels)) < (len(labels) + 1) // 2)

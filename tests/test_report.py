@@ -1,16 +1,27 @@
 """From a raw table to its descriptions and pictures, in its own units."""
 
+from functools import partial
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from sksom import ReSTMap, SOMClusterer, SOMOutlierDetector, TableEncoder, inspection, plot
+from sksom import (
+    ReSTMap,
+    SOMClusterer,
+    SOMOutlierDetector,
+    TableEncoder,
+    inspection,
+    metrics,
+    plot,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:Left out")
 PLANS = ["$basic$ {", "plus", "pro"]
@@ -232,3 +243,14 @@ def test_a_detector_expects_values_in_the_tables_units(table):
     expected = detector.fit(X).expected_values(X[:20])
     assert expected["plan"].tolist() == X["plan"][:20].tolist()
     assert_allclose(expected["year"], X["year"][:20], atol=5)
+
+
+def test_stability_keeps_the_columns_that_the_encoder_chose(rng):
+    X = pd.DataFrame({"order": np.arange(200), "size": rng.normal(rng.choice([0, 9], 200))})
+    with pytest.warns(UserWarning, match="'order'"):
+        model = make_pipeline(
+            TableEncoder(), SOMClusterer(n_clusters=4, random_state=0)
+        ).fit(X)
+    alone = clone(model).fit(X[["size"]])
+    stability = partial(metrics.cluster_stability, n_resamples=2)
+    assert np.array_equal(stability(model, X), stability(alone, X[["size"]]))
