@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from sksom import (
     ReSTMap,
@@ -201,9 +202,9 @@ def test_a_sample_is_stated_and_any_row_is_found(opened, table, index):
     page.shows("a sample of 40")
     listed = page.read("listed", "data.index")
     assert set(page.read("listed", "data.unit")) == set(units)
-    at = next(at for at, label in enumerate(table.index) if str(label) not in listed)
+    at = next(at for at, label in enumerate(table.index) if label not in listed)
     page.find(str(table.index[at]))
-    page.shows(f"On unit {units[at]}")
+    page.shows(f"On unit {units[at]}, but not listed")
     assert page.read("marks", "data.x") == [units[at] % 6]
     page.shows(re.compile(rf"^\d of {np.sum(units == units[at])} rows$"))
     page.find("300")
@@ -215,7 +216,12 @@ def test_rows_and_columns_can_be_left_out(opened, table):
     assert "secret" in explore(model, table).html
     some = explore(model, table, columns=["area"]).html
     assert not re.search("secret|south|price", some.split('type="application/json"')[-1])
-    bare = explore(model, table, max_rows=0)
+    for columns in [table.columns[1:2], table.columns == "area"]:
+        assert len(explore(model, table, columns=columns).html) == pytest.approx(
+            len(some), abs=3000
+        )
+    owners = [f"secret {at % 100}" for at in range(300)]
+    bare = explore(model, table.assign(owner=owners), max_rows=0)
     assert not re.search(r"secret|house \d", bare.html)
     page = opened(bare)
     page.shows("no rows")
@@ -264,8 +270,11 @@ def test_a_deep_map_shows_images_with_their_names(opened, tmp_path, digits):
     assert (
         page.page.locator("figure img").first.evaluate("image => image.naturalWidth") == 8
     )
-    page.find("<b>00.png")
+    page.find("<b>00")
     page.shows(f"On unit {units[0]}")
+    frame = pd.DataFrame({"file": np.tile(som.paths_, 2)})
+    model = make_pipeline(FunctionTransformer(lambda rows: rows["file"]), som)
+    assert "private/" not in explore(model, frame).html
 
 
 def test_a_detector_shows_its_alarms(opened, table):
@@ -303,14 +312,54 @@ def test_any_map_and_input(opened, rng, kind):
     page = opened(explore(model.fit(X, y), X, y))
     page.find("0")
     page.shows(re.compile(r"^Unit \d: .* of all$"))
-    assert "0" in page.read("listed", "data.index")
+    assert 0 in page.read("listed", "data.index")
 
 
 def test_a_notebook_shows_it_in_a_frame(browser, table):
-    page = browser.new_page()
+    page = browser.new_page(viewport={"width": 900, "height": 900})
     page.set_content(explore(clustered(table)[0], table)._repr_html_())
-    expect(page.frame_locator("iframe").get_by_text("Click a unit")).to_be_visible()
+    expect(page.frame_locator("iframe").get_by_text("Click a unit")).to_be_in_viewport(
+        ratio=0.99
+    )
     page.close()
+
+
+def test_new_levels_missing_values_and_extremes_are_shown(opened, table):
+    model, units = clustered(table)
+    later = table.replace({"north": "east"})
+    units = model[-1].estimator_.predict(model[0].transform(later))
+    first = units == units[0]
+    later = later.assign(
+        pool=np.where(first, np.nan, 1.0),
+        debt=np.where(first, 1e6, table.area),
+        rate=np.r_[np.inf, table.area[1:]],
+        vector=[np.arange(3)] * 300,
+    )
+    page = opened(explore(model, later, "debt"))
+    assert page.read("colors", "tags") == ["number", False, True]
+    assert page.read("legend", "ticker.ticks")[-1] == page.read("colors", "high") < 100
+    page.choose("Colour by", "rate")
+    page.choose("Colour by", "town = east")
+    shares = (later.town == "east").groupby(units).mean().reindex(range(30)).tolist()
+    assert page.read("cells", "data.value") == pytest.approx(shares, nan_ok=True)
+    page.click(units[0], f"Unit {units[0]}")
+    assert "pool is missing" in page.read("traits", "data.name")
+
+
+def test_times_are_found_as_typed_and_odd_rows_are_listed(opened, rng):
+    X = pd.DataFrame(
+        rng.normal(size=(2000, 2)), pd.date_range("2020", periods=2000, freq="h")
+    )
+    som = ReSTMap((2, 3)).fit(X)
+    X.iloc[[24, 25]] = 9
+    page = opened(explore(som, X, X[0], max_rows=50))
+    assert page.page.get_by_label("Colour by").locator("option", has_text="0").count() == 1
+    for typed, label in [
+        ("2020-01-02 00:00:00",) * 2,
+        ("2020-01-02 01:00", "2020-01-02 01:00:00"),
+    ]:
+        page.find(typed)
+        assert page.read("listed", "data.index")[0] == label
 
 
 def test_clear_refusals(table, monkeypatch):

@@ -14,7 +14,11 @@ from sksom._explorer.listing import listing_of
 from sksom._explorer.placed import placed_rows
 from sksom._explorer.units import unit_tables
 
-_NOTEBOOK_HEIGHT = 900
+# A notebook that is narrower than the page shows it smaller. tan(atan2()) divides lengths.
+_FRAME = """<div style="container-type: inline-size; overflow: hidden; max-width: 1330px;
+aspect-ratio: 1330 / 880"><iframe style="width: 1330px; max-width: none; height: 880px;
+border: 0; transform-origin: 0 0; scale: tan(atan2(100cqw, 1330px))" srcdoc="{}"></iframe>
+</div>"""
 
 
 class Explorer:
@@ -36,8 +40,7 @@ class Explorer:
         Path(path).expanduser().write_text(self.html, "utf-8")
 
     def _repr_html_(self) -> str:
-        style = f"width: 100%; height: {_NOTEBOOK_HEIGHT}px; border: 0"
-        return f'<iframe style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
+        return _FRAME.format(html.escape(self.html))
 
 
 def explore(
@@ -45,7 +48,7 @@ def explore(
     X: Any,
     y: Any = None,
     *,
-    columns: list[Any] | None = None,
+    columns: Any = None,
     max_rows: int | str = "auto",
     title: str = "Self-organizing map",
 ) -> Explorer:
@@ -60,12 +63,13 @@ def explore(
         What `estimator` takes. A data frame may have more columns.
     y : array-like of shape (n_samples,) or label, default=None
         An outcome, or the label of such a column of X. The map opens in its colours.
-    columns : list, default=None
-        The labels or positions of the columns that the page may hold. None is all.
+    columns : array-like, default=None
+        The labels, positions or mask of the columns that the page may hold. None is all.
     max_rows : int or "auto", default="auto"
         How many rows the page lists at most, shared evenly among the units. "auto" is
-        10,000, fewer beyond 30 columns, and 2000 images. 0 leaves all rows, images and
-        index labels out. Counts, colours and comparisons always cover all of X.
+        10,000, fewer beyond 30 columns, and 2000 images. 0 leaves out all rows, images and
+        index labels, and the names of levels with under 10 rows. Counts, colours and
+        comparisons always cover all of X.
     title : str, default="Self-organizing map"
 
     Returns
@@ -88,5 +92,5 @@ def explore(
         raise ImportError("explore needs Bokeh: pip install bokeh") from error
     placed = placed_rows(estimator, X, y, columns)
     listing = listing_of(placed, None if is_auto(max_rows) else int(max_rows))
-    tables = unit_tables(estimator, placed)
+    tables = unit_tables(estimator, placed, anonymous=max_rows == 0)
     return Explorer(render(placed.fitted.grid, tables, listing, str(title)))

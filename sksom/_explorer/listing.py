@@ -19,6 +19,8 @@ _MOST_ROWS, _MOST_CELLS, _MOST_IMAGES = 10_000, 300_000, 2000
 # Rows that are not listed can be looked up among so many labels, or plain positions.
 _MOST_LABELS, _MOST_POSITIONS = 100_000, 1_000_000
 _LONGEST_TEXT, _DIGITS, _THUMBNAIL_PIXELS = 200, 6, 96
+_NOVEL_SHARE = 0.1
+_MIDNIGHT = " 00:00:00"
 
 
 class Lookup(NamedTuple):
@@ -42,7 +44,7 @@ def listing_of(placed: PlacedRows, max_rows: int | None) -> Listing:
     if max_rows is None:
         fitting = _MOST_CELLS // max(len(placed.positions), 1)
         max_rows = _MOST_IMAGES if images else min(_MOST_ROWS, fitting)
-    rows = _shared_among_units(placed.units, max_rows, images)
+    rows = _sample(placed, max_rows)
     named = _named_cells(placed, rows) if len(rows) else []
     listing = Listing(
         n_rows,
@@ -60,27 +62,31 @@ def listing_of(placed: PlacedRows, max_rows: int | None) -> Listing:
     return listing._replace(pictures=_pictures(images, rows), tiles=tiles)
 
 
-def _shared_among_units(units: Array, count: int, images: Images | None) -> Array:
-    """Take a random row of each unit, then a second, and so on. Small units are whole."""
+def _sample(placed: PlacedRows, count: int) -> Array:
+    """Take the most novel rows, and then a random row of each unit, a second, and so on."""
+    units, images = placed.units, placed.images
     chances = np.random.default_rng(0).random(len(units))
     if images:
         chances[images.exemplars[images.exemplars >= 0]] = 0
     order = np.argsort(units + chances / 2)
-    turns = np.arange(len(order)) - np.searchsorted(units[order], units[order])
-    return np.sort(order[np.argsort(turns + chances[order] / 2)[:count]])
+    turns = np.empty(len(units))
+    turns[order] = np.arange(len(order)) - np.searchsorted(units[order], units[order])
+    turns[np.argsort(-placed.novelty)[: int(_NOVEL_SHARE * count)]] = -1
+    return np.sort(np.argsort(turns + chances / 2)[:count])
 
 
 def _labels(placed: PlacedRows, rows: Array) -> list[str]:
-    if placed.images and placed.images.paths is not None and placed.table is None:
+    if placed.images and placed.images.paths is not None:
         # Without the folder that all share, which would tell of the sender's disk.
         paths = [os.path.abspath(path) for path in placed.images.paths]
         shared = os.path.commonpath(list(map(os.path.dirname, paths)))
-        return [_text(paths[row][len(shared) :].lstrip(os.sep)) for row in rows]
+        return _texts([paths[row][len(shared) :].lstrip(os.sep) for row in rows])
     labels = placed.X.index[rows] if _has_index(placed.X) else rows
-    return [
-        ", ".join(map(_text, label)) if isinstance(label, tuple) else _text(label)
-        for label in labels.tolist()
-    ]
+    if labels.dtype.kind == "f":  # in their own precision
+        labels = labels.astype(str)
+    return _texts(
+        [", ".join(map(str, v)) if isinstance(v, tuple) else v for v in labels.tolist()]
+    )
 
 
 def _has_index(X: Any) -> bool:
@@ -102,10 +108,12 @@ def _named_cells(placed: PlacedRows, rows: Array) -> list[tuple[str, list[Any]]]
     named = [("novelty, %", (100 * placed.novelty[rows]).round(1).tolist())]
     if placed.flagged is not None:
         named.append(("alarm", np.where(placed.flagged[rows], "yes", "").tolist()))
+    if placed.images and placed.images.paths is not None and _has_index(placed.X):
+        named.append(("row", placed.X.index[rows].tolist()))
     if placed.outcome and placed.is_extra:
         name, column_type, values = placed.outcome
         named.append((name, column_type.restore(values[rows]).tolist()))
-    if placed.table is None:
+    if not placed.positions:
         return named
     chosen = np.zeros(len(placed.units), bool)
     chosen[rows] = True
@@ -124,7 +132,7 @@ def _shown(values: list[Any]) -> Array | list[str]:
     """Return numbers, which sort as such, or else text."""
     known = [value for value in values if not is_null(value)]
     if not all(type(v) is float or (type(v) is int and abs(v) < 2**53) for v in known):
-        return ["" if is_null(value) else _text(value) for value in values]
+        return _texts(values)
     return np.array(
         [np.nan if is_null(value) else _rounded(value) for value in values], float
     )
@@ -138,11 +146,11 @@ def _rounded(value: float) -> float:
     )
 
 
-def _text(value: Any) -> str:
-    text = str(value)
-    if not isinstance(value, str):
-        text = text.removesuffix(" 00:00:00")
-    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
+def _texts(values: list[Any]) -> list[str]:
+    texts = ["" if is_null(value) else str(value) for value in values]
+    if all(text.endswith(_MIDNIGHT) for text in texts if text):
+        texts = [text.removesuffix(_MIDNIGHT) for text in texts]
+    return [t if len(t) <= _LONGEST_TEXT else t[: _LONGEST_TEXT - 1] + "…" for t in texts]
 
 
 def _pictures(images: Images, rows: Array) -> list[str]:

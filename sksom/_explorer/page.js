@@ -6,14 +6,13 @@ const { cells } = parts;
 const everyUnit = [...hits.keys()];
 const view = views[Number(parts.view.value)];
 const cut = cuts[Number(parts.cut.value)];
-const wanted = parts.find.value.trim();
 const noun = listing.pictures ? "image" : "row";
 
 const counted = (count, name) => `${count.toLocaleString("en-US")} ${name}${count === 1 ? "" : "s"}`;
 const sum = (units, term) => units.reduce((total, unit) => total + term(unit), 0);
 const picked = (values, positions) => positions.map((at) => values[at]);
-const isSought = (label) =>
-  label.trim() === wanted || (noun === "image" && label.split(/[\\/]/).pop() === wanted);
+const searchKey = (text) => text.replace(/[\s()']/g, "");
+const keysOf = (label) => [label, noun === "image" ? label.split(/[\\/]/).pop() : label].map(searchKey);
 const placesOf = (units) => ({ x: picked(cells.data.x, units), y: picked(cells.data.y, units) });
 
 // Returns a function that compares some units' rows with all others, the strongest trait first.
@@ -40,14 +39,25 @@ function comparer() {
       const name = column.scaled ? column.name : `${column.name} = ${column.levels[trait]}`;
       return { name, column, inside, outside, effect, strength: weight * Math.abs(effect) };
     });
-    return traits.reduce((best, trait) => (trait.strength > best.strength ? trait : best));
+    const usual = all.count / listing.n_rows;
+    const [inside, outside] = [1 - own.count / size, 1 - rest / (listing.n_rows - size)];
+    const effect = (inside - outside) / Math.max(usual * (1 - usual), bars.least_variance) ** 0.5;
+    const missing = {
+      name: `${column.name} is missing`,
+      column: { kind: "share" },
+      inside,
+      outside,
+      effect,
+      strength: Math.abs(effect) * (effect < 0 ? 0.5 : 1),
+    };
+    return traits.reduce((best, trait) => (trait.strength > best.strength ? trait : best), missing);
   }
 
   return (units) => {
     const size = sum(units, (unit) => hits[unit]);
     return columns
       .map((column, at) => strongestTrait(column, sumsOf(column, units), totals[at], size))
-      .filter((trait) => Number.isFinite(trait.strength))
+      .filter((trait) => Number.isFinite(trait.strength) && trait.strength > 1e-4)
       .sort((first, second) => second.strength - first.strength);
   };
 }
@@ -75,13 +85,21 @@ function colorUnits() {
     palette = levels.map((_, at) => colors[at % colors.length]);
     [low, high] = [-0.5, levels.length - 0.5];
   }
-  const margin = low < high ? 0 : Math.abs(low) / 100 || 1;
-  [low, high] = [low - margin, high + margin];
+  if (low === high) {
+    const margin = Math.abs(low) / 100 || 1;
+    [low, high] = view.kind === "share" ? [0, 1] : [low - margin, high + margin];
+  }
+  // An end of the scale that units lie beyond gets a tick that says so.
+  const [below, above] = [values.some((v) => v < low), values.some((v) => v > high)];
+  const room = (high - low) / 15;
+  const ticks = parts.round_ticks
+    .get_ticks(low, high)
+    .major.filter((at) => !(below && at < low + room) && !(above && at > high - room));
   const stride = Math.ceil((11 * levels.length) / parts.map.frame_height);
   parts.ticks.ticks = levels.length
     ? [...levels.keys()].filter((at) => at % stride === 0)
-    : parts.round_ticks.get_ticks(low, high).major;
-  parts.colors.setv({ palette, low, high, tags: [view.kind, ...levels] });
+    : [...(below ? [low] : []), ...ticks, ...(above ? [high] : [])];
+  parts.colors.setv({ palette, low, high, tags: [view.kind, below, above, ...levels] });
   parts.caption.text = view.caption;
 
   const shown = (value) => valueText(view.kind, value, high - low, levels) || "none";
@@ -155,14 +173,15 @@ function compareSelection(units) {
   parts.comparison.height = bars.line * (traits.length + 1) + 10;
 }
 
-function listRows(units) {
+function listRows(units, sought) {
   const chosen = new Set(units);
   const rows = [...listing.units.keys()].filter((at) => !units.length || chosen.has(listing.units[at]));
-  const sought = listing.labels.map(isSought);
-  rows.sort((a, b) => sought[b] - sought[a]);
+  rows.sort((a, b) => sought.has(listing.labels[b]) - sought.has(listing.labels[a]));
+  // Whole numbers should sort as such.
+  const counting = listing.labels.every((label) => String(parseInt(label)) === label);
   const unit = picked(listing.units, rows);
   parts.listed.data = {
-    index: picked(listing.labels, rows),
+    index: picked(listing.labels, rows).map(counting ? Number : String),
     unit,
     ...(cut && { cluster: picked(cut.labels, unit) }),
     ...Object.fromEntries(listing.cells.map((values, at) => [`c${at}`, picked(values, rows)])),
@@ -187,31 +206,42 @@ function showImages(rows) {
   parts.gallery.setv({ text: figures.join(""), visible: rows.length > 0 });
 }
 
-function showSelection() {
+function showSelection(sought = new Set()) {
   const units = selectedUnits();
   // Widening the selection to whole clusters calls this script again.
   if (units.length > cells.selected.indices.length) cells.selected.indices = units;
   parts.selection.text = selectionText(units);
   compareSelection(units);
-  listRows(units);
+  listRows(units, sought);
+}
+
+// Returns the positions of the labels that equal some text, or else begin with it.
+function matching(labels, wanted) {
+  const keys = labels.map(keysOf);
+  const passing = (test) => [...keys.keys()].filter((at) => keys[at].some(test));
+  const equal = passing((key) => key === wanted);
+  const isNumber = noun === "row" && /^\d+$/.test(wanted);
+  return equal.length || isNumber ? equal : passing((key) => key.startsWith(wanted));
 }
 
 function findRow() {
-  const { labels, units } = listing.lookup ?? { labels: listing.labels, units: listing.units };
-  const rows = labels
-    ? [...labels.keys()].filter((at) => isSought(labels[at]))
-    : [Number(wanted)].filter((at) => /^\d+$/.test(wanted) && at < units.length);
-  const found = wanted ? [...new Set(picked(units, rows))] : [];
+  const wanted = searchKey(parts.find.value);
+  const { labels, units } = listing.lookup ?? listing;
+  const position = [Number(wanted)].filter((at) => /^\d+$/.test(wanted) && at < units.length);
+  const rows = labels && wanted ? matching(labels, wanted) : position;
+  const found = [...new Set(picked(units, rows))];
+  const sought = new Set(labels ? picked(labels, rows) : rows.map(String));
   const among = units.length < listing.n_rows ? " in this file's sample" : "";
-  const places = `unit${found.length > 1 ? "s" : ""} ${shortened(found.join(", "), 40)}`;
-  parts.found.text = found.length ? `On ${places}` : wanted && `No such ${noun}${among}`;
+  const places = `unit${found.length > 1 ? "s" : ""} ${shortened(found.join(", "), 30)}`;
+  const unlisted = listing.labels.some((label) => sought.has(label)) ? "" : ", but not listed";
+  parts.found.text = found.length ? `On ${places}${unlisted}` : wanted && `No such ${noun}${among}`;
   parts.marks.data = placesOf(found);
   if (!found.length) return;
   cells.selected.indices = found;
-  showSelection();
+  showSelection(sought);
 }
 
-if (cb_obj === parts.find) findRow();
+if (cb_obj === parts.find || cb_obj.origin === parts.find) findRow();
 else if (cb_obj === parts.view) colorUnits();
 else if (cb_obj === cells.selected || cb_obj === parts.whole_clusters) showSelection();
 else if (cb_obj === parts.show_borders || cb_obj === parts.show_tiles) drawOverlays();

@@ -11,19 +11,22 @@ import numpy as np
 from bokeh import models, palettes
 from bokeh.document import Document
 from bokeh.embed import file_html
-from bokeh.events import DocumentReady
+from bokeh.events import DocumentReady, ValueSubmit
 from bokeh.layouts import column, row
 from bokeh.plotting import figure
 from bokeh.resources import INLINE
 
 from sksom._core.grid import Grid
+from sksom._encoding.scaling import LEAST_FLAG_VARIANCE
 from sksom._explorer.listing import Listing
 from sksom._explorer.units import UnitTables
 from sksom.plot._borders import inner_borders
 
 _MAP_WIDTH, _MAP_HEIGHT, _PANEL_WIDTH, _TABLE_HEIGHT = 540, 430, 540, 260
+_LEAST_HEIGHT = 200  # for the legend
 _N_TRAITS, _LINE_HEIGHT = 12, 30
 _HIGHER, _LOWER, _EMPTY, _MUTED = "#d6604d", "#4393c3", "#e8e8e8", "#666666"
+_SELECTED = "#ff1744"
 _TOOLTIP = '<b>@heading</b><div style="white-space: pre">@shown\n@typical</div>'
 _TEMPLATE = """{% block postamble %}<style>
 body { box-sizing: border-box; height: auto; padding: 8px 16px; background: white }
@@ -49,6 +52,7 @@ def render(grid: Grid, tables: UnitTables, listing: Listing, title: str) -> str:
         "bars": {
             "count": _N_TRAITS,
             "line": _LINE_HEIGHT,
+            "least_variance": LEAST_FLAG_VARIANCE,
             "higher": _HIGHER,
             "lower": _LOWER,
         },
@@ -60,6 +64,7 @@ def render(grid: Grid, tables: UnitTables, listing: Listing, title: str) -> str:
         parts[name].js_on_change("value", script)
     for name in ("show_borders", "show_tiles", "whole_clusters"):
         parts[name].js_on_change("active", script)
+    parts["find"].js_on_event(ValueSubmit, script)
     parts["cells"].selected.js_on_change("indices", script)
 
     controls = [
@@ -74,6 +79,7 @@ def render(grid: Grid, tables: UnitTables, listing: Listing, title: str) -> str:
     side = column(
         parts["selection"], parts["gallery"], parts["comparison"], margin=(0, 0, 0, 12)
     )
+    wrapping: Parts = {"sizing_mode": "stretch_width", "styles": {"flex-wrap": "wrap"}}
     document = Document()
     document.add_root(
         column(
@@ -81,8 +87,8 @@ def render(grid: Grid, tables: UnitTables, listing: Listing, title: str) -> str:
                 _text(title, font_size="20px", font_weight="bold"),
                 _text(_extent(grid, listing), color=_MUTED, padding_top="6px"),
             ),
-            row(*(parts[name] for name in controls), spacing=12),
-            row(column(parts["caption"], parts["map"]), side),
+            row(*(parts[name] for name in controls), spacing=12, **wrapping),
+            row(column(parts["caption"], parts["map"]), side, **wrapping),
             parts["listed_count"],
             parts["table"],
             sizing_mode="stretch_width",
@@ -147,7 +153,7 @@ def _controls(tables: UnitTables, listing: Listing) -> Parts:
         "whole_clusters": checkbox("Select whole clusters", False, bool(counts)),
         "show_tiles": checkbox("Images", True, bool(listing.pictures)),
         "find": models.TextInput(
-            title="Find by index or file name"
+            title="Find an image by its name"
             if listing.pictures
             else "Find a row by its index",
             visible=bool(listing.labels),
@@ -165,12 +171,13 @@ def _map(grid: Grid, listing: Listing) -> Parts:
     reach = 3**-0.5 if grid.hexagonal else 0.5
     x_range, y_range = (-0.55, x.max() + 0.55), (y.min() - reach - 0.05, reach + 0.05)
     scale = min(_MAP_WIDTH / np.ptp(x_range), _MAP_HEIGHT / np.ptp(y_range))
+    spare = max(_LEAST_HEIGHT / scale - np.ptp(y_range), 0) / 2
     plot = figure(
         name="map",
         x_range=x_range,
-        y_range=y_range,
+        y_range=(y_range[0] - spare, y_range[1] + spare),
         frame_width=max(round(scale * np.ptp(x_range)), 30),
-        frame_height=max(round(scale * np.ptp(y_range)), 200),
+        frame_height=max(round(scale * np.ptp(y_range)), _LEAST_HEIGHT),
         tools="tap,box_select,lasso_select,pan,wheel_zoom,reset",
         active_drag="box_select",
         active_scroll=None,
@@ -194,10 +201,10 @@ def _map(grid: Grid, listing: Listing) -> Parts:
         "source": cells,
         "color": color,
         "line_width": 0.5,
-        "selection_line_color": "black",
-        "selection_line_width": 1.5,
-        "nonselection_fill_alpha": 0.55,
-        "nonselection_line_alpha": 0,
+        "selection_line_color": _SELECTED,
+        "selection_line_width": 2.5,
+        # Faded, a colour would pass for another.
+        "nonselection_alpha": 1,
     }
     if grid.hexagonal:
         drawn = plot.hex_tile("q", "r", size=reach, **style)
@@ -243,7 +250,7 @@ def _map(grid: Grid, listing: Listing) -> Parts:
         padding=2,
         border_radius=3,
     )
-    for line_color, width in [("white", 6), ("red", 3)]:
+    for line_color, width in [("white", 6), ("black", 3)]:
         plot.scatter(
             "x",
             "y",
@@ -263,6 +270,7 @@ def _map(grid: Grid, listing: Listing) -> Parts:
         padding=6,
         major_label_text_font_size="11px",
         major_tick_line_color=None,
+        major_label_policy=models.AllLabels(),
         name="legend",
     )
     plot.add_layout(legend, "right")

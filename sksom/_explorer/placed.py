@@ -1,5 +1,6 @@
 """Read X once: where each row lies on the map, how novel it is, and its columns."""
 
+import os
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sksom._core.types import Array
 from sksom._encoding.cells import labels_of, raw_table
 from sksom._exemplars import drawable, exemplars
-from sksom._input.containers import in_memory, is_frame
+from sksom._input.containers import by_position, in_memory, is_frame
 from sksom._input.frames import label_text
 from sksom._input.image_collections import gathered
 from sksom._input.images import Samples
@@ -40,9 +41,7 @@ class PlacedRows(NamedTuple):
     images: Images | None
 
 
-def placed_rows(
-    estimator: BaseEstimator, X: Any, y: Any, labels: list[Any] | None
-) -> PlacedRows:
+def placed_rows(estimator: BaseEstimator, X: Any, y: Any, labels: Any) -> PlacedRows:
     fitted, outer, images, flagged = fitted_map(estimator), outermost(estimator), None, None
     encoded = fitted.encoder_input
     of_images = bool(encoded and encoded.image_shape)
@@ -66,22 +65,20 @@ def placed_rows(
     pixels = of_images and not (is_frame(X) and unwrap(estimator)[0])
     table = None if pixels or issparse(X) else _as_table(X)
     known = [] if table is None else labels_of(table)
-    if isinstance(labels, str) or (labels and not known):
-        raise ValueError(f"columns must list columns of X, got {labels!r}.")
-    positions = list(range(len(known)))
-    if labels is not None:
-        positions = [position_of(label, known) for label in labels]
+    positions = list(range(len(known))) if labels is None else _positions(labels, known)
+    if table is not None and images and images.paths is not None:
+        # Whole paths would tell of the sender's disk.
+        positions = [at for at in positions if not _names_file(table, at, images.paths[0])]
     columns = [] if table is None else read_columns(estimator, table, among=positions)
-    outcome, is_label = None, isinstance(y, str | int | tuple | np.integer)
-    if y is not None:
-        if is_label and table is None:
-            raise ValueError(
-                f"X has no columns, so y needs a value for each row, not {y!r}."
-            )
-        outcome = read_property(estimator, table, y, len(units))
-        outcome = outcome._replace(name=outcome.name or "y")
-    is_extra = outcome is not None and not (
-        is_label and outcome.name in [label_text(known[at]) for at in positions]
+    outcome = (
+        None
+        if y is None
+        else _outcome(estimator, X if is_frame(X) else table, y, len(units))
+    )
+    is_extra = outcome is not None and not any(
+        own.name == outcome.name
+        and np.array_equal(own.values, outcome.values, equal_nan=True)
+        for own in columns
     )
     novelty = (rankdata(-scores) - 0.5) / len(scores)
     return PlacedRows(
@@ -97,6 +94,36 @@ def placed_rows(
         flagged,
         images,
     )
+
+
+def _positions(labels: Any, known: list[Any]) -> list[int]:
+    if isinstance(labels, str) or (len(labels) and not known):
+        raise ValueError(f"columns must list columns of X, got {labels!r}.")
+    if not all(isinstance(label, bool | np.bool_) for label in labels) or not len(labels):
+        return list(dict.fromkeys(position_of(label, known) for label in labels))
+    if len(labels) != len(known):
+        raise ValueError(f"X has {len(known)} columns, but the mask has {len(labels)}.")
+    return np.flatnonzero(labels).tolist()
+
+
+def _names_file(table: Any, position: int, path: str) -> bool:
+    first = by_position(table)[0, position]
+    return isinstance(first, str | os.PathLike) and os.path.expanduser(first) == path
+
+
+def _outcome(estimator: BaseEstimator, table: Any, y: Any, n_rows: int) -> Column:
+    if isinstance(y, tuple) and len(y) == n_rows:
+        y = list(y)
+    if getattr(y, "shape", ())[1:] == (1,):
+        y = (
+            by_position(y)[:, 0].alias(label_text(labels_of(y)[0]))
+            if is_frame(y)
+            else y[:, 0]
+        )
+    if table is None and isinstance(y, str | int | tuple | np.integer):
+        raise ValueError(f"X has no columns, so y needs a value for each row, not {y!r}.")
+    outcome = read_property(estimator, table, y, n_rows)
+    return outcome._replace(name=outcome.name or "y")
 
 
 def _as_table(X: Any) -> Any:

@@ -7,6 +7,8 @@ from sklearn.base import BaseEstimator, is_classifier
 
 from sksom._core.sampling import spread_evenly
 from sksom._core.types import Array
+from sksom._encoding.cells import codes_of
+from sksom._encoding.column_types import RARE
 from sksom._encoding.scaling import LEAST_FLAG_VARIANCE, Scaling
 from sksom._explorer.placed import PlacedRows
 from sksom._meta.unwrap import outermost
@@ -19,6 +21,8 @@ from sksom.plot._unit_values import plane_of_rows, trust_in
 _MOST_VALUES = 2**22
 _MOST_CUTS = 30
 _SCALING_ROWS = 20_000
+# A page without rows names no level that has fewer, since it might be a person's.
+_ANONYMOUS_ROWS = 10
 
 
 class Summed(NamedTuple):
@@ -61,12 +65,15 @@ class UnitTables(NamedTuple):
     first_cut: int
 
 
-def unit_tables(estimator: BaseEstimator, placed: PlacedRows) -> UnitTables:
+def unit_tables(
+    estimator: BaseEstimator, placed: PlacedRows, *, anonymous: bool
+) -> UnitTables:
     grid, units, columns = placed.fitted.grid, placed.units, placed.columns
     if outcome := placed.outcome:
         others = [c for c in columns if placed.is_extra or c.name != outcome.name]
         columns = [outcome, *others]
     columns = [c for c in columns if c is outcome or not np.isnan(c.values).all()]
+    columns = [_pooled(c, _ANONYMOUS_ROWS if anonymous else 1) for c in columns]
     _check_size(columns, grid.n_units)
     hits = np.bincount(units, minlength=grid.n_units)
     cuts, first_cut = _cuts(estimator, placed)
@@ -76,6 +83,21 @@ def unit_tables(estimator: BaseEstimator, placed: PlacedRows) -> UnitTables:
         summed.append(_summed(column, units, grid.n_units))
         views += _column_views(column, summed[-1], at)
     return UnitTables(hits.astype(np.int32), summed, views, first_view, cuts, first_cut)
+
+
+def _pooled(column: Column, least_rows: int) -> Column:
+    """Pool a category's levels that have too few rows, and drop those without any."""
+    if column.column_type.kind != "category":
+        return column
+    levels, codes = column.column_type.levels, codes_of(column.values)
+    counts = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
+    named = (counts >= least_rows) & [level != RARE for level in levels]
+    kept = [level for level, shown in zip(levels, named, strict=True) if shown]
+    positions = np.r_[np.where(named, named.cumsum() - 1, len(kept)), np.nan]
+    pooled = column.column_type._replace(
+        levels=(*kept, *[RARE] * bool(counts[~named].any()))
+    )
+    return Column(column.name, pooled, positions[codes])
 
 
 def _check_size(columns: list[Column], n_units: int) -> None:
@@ -104,16 +126,18 @@ def _summed(column: Column, units: Array, n_units: int) -> Summed:
         units, n_units
     )
     kind = "share" if column.is_flag else plane.kind
-    return Summed(
-        column.name, kind, [], counts, [plane.values], scaled.astype(np.float32), []
-    )
+    name = column.name + " (UTC)" * bool(column.column_type.time_zone)
+    return Summed(name, kind, [], counts, [plane.values], scaled.astype(np.float32), [])
 
 
 def _column_views(column: Column, summed: Summed, at: int) -> list[View]:
     name, levels, trust = summed.name, tuple(summed.levels), trust_in(summed.counts)
 
     def of_trait(group: str, label: str, caption: str, trait: int) -> View:
-        limits = robust_limits(summed.means[trait], trust)
+        values = summed.means[trait]
+        limits = robust_limits(values, trust)
+        if summed.kind == "share" and summed.counts.any():  # its extremes are what matters
+            limits = float(np.nanmin(values)), float(np.nanmax(values))
         return View(group, label, caption, summed.kind, (at, trait), limits)
 
     if not levels:
