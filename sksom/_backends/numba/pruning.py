@@ -33,6 +33,7 @@ class Groups(NamedTuple):
     gaps: Array  # between the centres; infinite if rows lack values, and planes do not hold
     members: Array  # those of group g are members[starts[g] : starts[g + 1]]
     starts: Array
+    most_members: int
     expanded: Array  # the members, each measured from its centre
 
 
@@ -175,7 +176,7 @@ def search_groups(
             to_home[at] = value if value < least else least
 
     reach, wanted = np.empty(n_rows, dtype), np.empty(n_rows, np.bool_)
-    buffer = np.empty(_LANES * np.diff(groups.starts).max(), dtype)
+    buffer = np.empty(_LANES * groups.most_members, dtype)
     own_norms, work = np.empty(_LANES, dtype), float(n_rows * n_groups)
     for turn in range(2 * n_groups):
         group, at_home = turn % n_groups, turn < n_groups

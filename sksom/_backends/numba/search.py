@@ -125,6 +125,7 @@ def _groups(
         np.full_like(gaps, np.inf) if masked else gaps,
         members,
         starts,
+        int(np.diff(starts).max()),
         _expanded(offsets, masked),
     )
 
