@@ -6,6 +6,7 @@ Each section prints a table and saves paper_SECTION.png.
 import itertools
 import warnings
 from functools import cache, partial
+from unittest import mock
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -16,6 +17,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from benchmarks import data
 from sksom import ReSTMap, metrics, plot
+from sksom._backends.numba.rows import NumbaRows
 
 DATA_SETS = ["mnist", "fashion", "devanagari10"]
 images = cache(data.images)
@@ -102,6 +104,38 @@ def organization(load, shorten, seeds):
         plot.MosaicDisplay.from_estimator(som, image_shape=shape, ax=axes[0])
         axes[0].set_title(f"{data_set}, {name}")
         row(data_set, name, *cells)
+
+
+def dead_units(load, shorten, seeds):
+    """Why most units never win under the paper's procedure, on MNIST."""
+    X, _, X_test, _ = load("mnist")
+    energy_sums = NumbaRows.energy_sums
+
+    def with_peak_one(rows, prototypes, objective):
+        # The BMUs stay those of ZPC. Only the size of the step changes.
+        around, sums = objective.neighborhood, energy_sums(rows, prototypes, objective)
+        mass = around.row_weights.sum() * around.col_weights[1].sum()
+        return sums._replace(pull=sums.pull * sums.pull.dtype.type(mass))
+
+    row("Neighbourhood", "Change", "QE", "TE", "Units used")
+    cases = [
+        ("sum 1", {}),
+        ("peak 1", {}),
+        ("sum 1", {"self_adaptation": "never"}),
+        ("sum 1", {"init": "sample"}),
+        ("sum 1", {"radius_end": 0.6}),
+    ]
+    for ax, (scale, change) in zip(panels(1, len(cases)), cases, strict=True):
+        som = procedures(10, shorten, **change)["paper"]
+        sums = with_peak_one if scale == "peak 1" else energy_sums
+        with mock.patch.object(NumbaRows, "energy_sums", sums):
+            som.fit(X)
+        errors = (
+            metrics.quantization_error(som, X_test),
+            metrics.topographic_error(som, X_test),
+        )
+        row(scale, change, *errors, np.count_nonzero(metrics.hit_counts(som, X_test)))
+        plot.HitsDisplay.from_estimator(som, X_test, ax=ax)
 
 
 def boundaries(load, shorten, seeds):
@@ -193,6 +227,7 @@ def control(load, shorten, seeds):
 SECTIONS = {
     "3.3": adaptation,
     "3.4": organization,
+    "dead": dead_units,
     "3.5": boundaries,
     "3.6": rejection,
     "3.7": control,
