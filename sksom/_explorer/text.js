@@ -1,11 +1,17 @@
 // How values are written. Both other scripts begin with this one.
 
+// Making a format is slow, and a large map has many numbers.
+const formats = {};
+
 function numberText(value, digits = 3) {
   const size = Math.abs(value);
   if (size >= 1e12 || (size > 0 && size < 1e-4)) return value.toExponential(digits - 1);
   const whole = size >= 1 ? Math.floor(Math.log10(size)) + 1 : 0;
   const maximumSignificantDigits = Math.max(digits + (size >= 10), whole);
-  return value.toLocaleString("en-US", { maximumSignificantDigits, useGrouping: size >= 1e4 });
+  const useGrouping = size >= 1e4;
+  const key = `${maximumSignificantDigits} ${useGrouping}`;
+  formats[key] ??= new Intl.NumberFormat("en-US", { maximumSignificantDigits, useGrouping });
+  return formats[key].format(value);
 }
 
 function durationText(seconds) {
