@@ -111,9 +111,10 @@ def _check_size(columns: list[Column], n_units: int) -> None:
 
 def _summed(column: Column, units: Array, n_units: int) -> Summed:
     plane = plane_of_rows(column, units, n_units)
-    counts = column.counts(units, n_units).astype(np.int32)
+    counts = np.asarray(plane.counts, np.int32)
     if column.column_type.has_levels:
-        shares = column.shares(units, n_units)
+        ordered = plane.kind == "ordered"  # whose plane has the mean level instead
+        shares = column.shares(units, n_units) if ordered else plane.values
         usual = counts @ np.nan_to_num(shares) / max(counts.sum(), 1)
         deviations = np.maximum(usual * (1 - usual), LEAST_FLAG_VARIANCE) ** 0.5
         levels, means = list(map(str, plane.levels)), list(shares.T.astype(np.float32, "C"))
