@@ -14,6 +14,7 @@ from scipy.stats import kstest, spearmanr
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score, roc_curve
+from sklearn.utils.parallel import Parallel, delayed
 
 from benchmarks import data
 from sksom import ReSTMap, metrics, plot
@@ -41,6 +42,11 @@ def procedures(side, shorten, steps=30_000, **changes):
     }
     default = ReSTMap((side, side), random_state=0)
     return {"paper": clone(default).set_params(**options | changes), "defaults": default}
+
+
+def fit_all(maps, X):
+    """Fit the maps side by side, since a batch of 100 rows keeps only one core busy."""
+    return Parallel(n_jobs=-1)(delayed(som.fit)(X) for som in maps)
 
 
 def panels(rows, cols):
@@ -145,14 +151,15 @@ def boundaries(load, shorten, seeds):
     for ax, data_set in zip(panels(1, 3), DATA_SETS, strict=True):
         X, _, X_test, _ = load(data_set)
         for name in ["paper", "defaults"]:
-            errors = np.empty((len(sides), seeds, 2))
-            for at, seed, periodic in np.ndindex(errors.shape):
-                radii = (2.5, 1.0) if sides[at] == 5 else (sides[at] / 4, 1.5)
-                som = procedures(
-                    sides[at], shorten, 40_000, radius_start=radii[0], radius_end=radii[1]
-                )[name]
-                som.set_params(boundary=["zpc", "periodic"][periodic], random_state=seed)
-                errors[at, seed, periodic] = metrics.quantization_error(som.fit(X), X_test)
+            maps = []
+            for side, seed, boundary in itertools.product(
+                sides, range(seeds), ["zpc", "periodic"]
+            ):
+                start, end = (2.5, 1.0) if side == 5 else (side / 4, 1.5)
+                both = procedures(side, shorten, 40_000, radius_start=start, radius_end=end)
+                maps.append(both[name].set_params(boundary=boundary, random_state=seed))
+            errors = [metrics.quantization_error(som, X_test) for som in fit_all(maps, X)]
+            errors = np.reshape(errors, (len(sides), seeds, 2))
             rises = errors[..., 1] / errors[..., 0] - 1
             row(
                 data_set,
@@ -176,8 +183,10 @@ def rejection(load, shorten, seeds):
     for axes, data_set in zip(panels(3, 3), DATA_SETS, strict=True):
         X, y, X_test, y_test = load(data_set)
         known, novel, areas = X[y != y.min()], y_test == y.min(), {}
-        for side in sides:
-            paper, default = (som.fit(known) for som in procedures(side, shorten).values())
+        # The largest map takes as long as all the others, so it starts first.
+        maps = [som for side in sides[::-1] for som in procedures(side, shorten).values()]
+        maps = fit_all(maps, known)[::-1]
+        for side, default, paper in zip(sides, maps[::2], maps[1::2], strict=True):
             scorers = {
                 "paper, energy": paper.energy,
                 "defaults, energy": default.energy,
@@ -209,13 +218,13 @@ def control(load, shorten, seeds):
         panels(3, 2).flat, itertools.product(DATA_SETS, both), strict=True
     ):
         X, _, X_test, _ = load(data_set)
+        controlled = both[name].set_params(schedule="energy", radius_end=1)
+        maps = [clone(controlled).set_params(plateau_tol=value) for value in thresholds]
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            maps = fit_all(maps, X)
         cells = []
-        for threshold in thresholds:
-            som = clone(both[name]).set_params(
-                schedule="energy", plateau_tol=threshold, radius_end=1
-            )
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                radii = som.fit(X).history_["radius"]
+        for threshold, som in zip(thresholds, maps, strict=True):
+            radii = som.history_["radius"]
             arrival = radii.argmin() if radii[-1] == 1 else "never"
             cells.append(f"{arrival} ({metrics.quantization_error(som, X_test):.2f})")
             ax.plot(radii, label=f"θ = {threshold}")
