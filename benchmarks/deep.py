@@ -25,21 +25,19 @@ PAPER = {
 }
 # The backbone's own features, at the input size that the default gives it.
 FROZEN = {"trainable": "none", "embedding_size": None, "agreement_weight": 0, "max_iter": 1}
-SHORT = {"max_iter": 1000}
 RUNS = {
     "mnist": ("mnist", {}),
     "mnist-seed-1": ("mnist", {"random_state": 1}),
     "mnist-seed-2": ("mnist", {"random_state": 2}),
     "mnist-conv": ("mnist", {"encoder": "conv"}),
-    "fashion": ("fashion", SHORT),
-    "fashion-24x24": ("fashion", SHORT | {"grid_shape": (24, 24)}),
+    "fashion": ("fashion", {}),
+    "fashion-24x24": ("fashion", {"grid_shape": (24, 24)}),
     "devanagari": ("devanagari10", {}),
     "mnist-pixels": ("mnist", None),
     "mnist-frozen": ("mnist", FROZEN),
-    "mnist-paper": ("mnist", SHORT | PAPER),
-    "mnist-eq2-alone": ("mnist", SHORT | {"agreement_weight": 0}),
-    "mnist-contrastive-alone": ("mnist", SHORT | {"map_weight": 0}),
-    "mnist-both": ("mnist", SHORT),
+    "mnist-paper": ("mnist", PAPER),
+    "mnist-eq2-alone": ("mnist", {"agreement_weight": 0}),
+    "mnist-contrastive-alone": ("mnist", {"map_weight": 0}),
 }
 NOVELTY = {f"novelty-{digit}": digit for digit in (0, 1, 9)}
 
@@ -87,7 +85,7 @@ def novelty(name, data_dir):
     known, is_known = X[y != NOVELTY[name]], y_test != NOVELTY[name]
     deep, flat = (
         roc_auc_score(is_known, model.fit(known).score_samples(X_test))
-        for model in (SOCOMClusterer(max_iter=500, random_state=0), on_pixels())
+        for model in (SOCOMClusterer(random_state=0), on_pixels())
     )
     return f"AUROC {deep:.3f}, ReSTMap's {flat:.3f}"
 
