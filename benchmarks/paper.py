@@ -24,17 +24,17 @@ DATA_SETS = ["mnist", "fashion", "devanagari10"]
 images = cache(data.images)
 
 
-def procedures(side, shorten, steps=30_000, **changes):
+def procedures(side, steps=30_000, **changes):
     """Return the maps of section 3.2, with a section's changes, and of the defaults."""
     options = {
         "solver": "sgd",
         "self_adaptation": "always",
         "init": "random",
         "assign": "energy",
-        "max_iter": steps // shorten,
+        "max_iter": steps,
         "phases": (5000 / steps, 10_000 / steps, 20_000 / steps),
         "batch_size": 100,
-        "learning_rate": 0.05 * shorten,
+        "learning_rate": 0.05,
         "adaptation_rate": 1.0,
         "radius_start": side / 4,
         "radius_end": 0.1,
@@ -58,12 +58,11 @@ def row(*cells):
     print("|", " | ".join(texts), "|", flush=True)
 
 
-def adaptation(load, shorten, seeds):
+def adaptation(load, seeds):
     """3.3: s is higher and o lower where the data is dense."""
     X = np.random.default_rng(0).normal(0.5, 0.15, (10_000, 2))
     row("Procedure", "Rank correlation of density with s", "with o", "TE")
-    # Two features are quick, so this one is never shortened.
-    for axes, (name, som) in zip(panels(2, 2), procedures(10, 1).items(), strict=True):
+    for axes, (name, som) in zip(panels(2, 2), procedures(10).items(), strict=True):
         som.fit(X)
         density = -np.linalg.norm(som.prototypes_ - 0.5, axis=1)
         values = {"s": som.selectivities_, "o": som.activity_offsets_}
@@ -74,7 +73,7 @@ def adaptation(load, shorten, seeds):
             ax.set_title(name)
 
 
-def organization(load, shorten, seeds):
+def organization(load, seeds):
     """3.4: order, and activities with and without self-adaptation, on the test split."""
     row(
         "Data",
@@ -87,7 +86,7 @@ def organization(load, shorten, seeds):
         "Medians without",
         "KS",
     )
-    cases = itertools.product(DATA_SETS, procedures(10, shorten).items())
+    cases = itertools.product(DATA_SETS, procedures(10).items())
     for axes, (data_set, (name, som)) in zip(panels(6, 3), cases, strict=True):
         X, _, X_test, _ = load(data_set)
         som = clone(som).set_params(output="log_activities")
@@ -112,7 +111,7 @@ def organization(load, shorten, seeds):
         row(data_set, name, *cells)
 
 
-def dead_units(load, shorten, seeds):
+def dead_units(load, seeds):
     """Why most units never win under the paper's procedure, on MNIST."""
     X, _, X_test, _ = load("mnist")
     energy_sums = NumbaRows.energy_sums
@@ -132,7 +131,7 @@ def dead_units(load, shorten, seeds):
         ("sum 1", {"radius_end": 0.6}),
     ]
     for ax, (scale, change) in zip(panels(1, len(cases)), cases, strict=True):
-        som = procedures(10, shorten, **change)["paper"]
+        som = procedures(10, **change)["paper"]
         sums = with_peak_one if scale == "peak 1" else energy_sums
         with mock.patch.object(NumbaRows, "energy_sums", sums):
             som.fit(X)
@@ -144,7 +143,7 @@ def dead_units(load, shorten, seeds):
         plot.HitsDisplay.from_estimator(som, X_test, ax=ax)
 
 
-def boundaries(load, shorten, seeds):
+def boundaries(load, seeds):
     """3.5: by how much periodic boundaries raise the test split's QE above ZPC's."""
     sides = [5, 7, 10, 15]
     row("Data", "Procedure", *(f"K = {side}" for side in sides))
@@ -156,7 +155,7 @@ def boundaries(load, shorten, seeds):
                 sides, range(seeds), ["zpc", "periodic"]
             ):
                 start, end = (2.5, 1.0) if side == 5 else (side / 4, 1.5)
-                both = procedures(side, shorten, 40_000, radius_start=start, radius_end=end)
+                both = procedures(side, 40_000, radius_start=start, radius_end=end)
                 maps.append(both[name].set_params(boundary=boundary, random_state=seed))
             errors = [metrics.quantization_error(som, X_test) for som in fit_all(maps, X)]
             errors = np.reshape(errors, (len(sides), seeds, 2))
@@ -176,7 +175,7 @@ def boundaries(load, shorten, seeds):
         ax.legend()
 
 
-def rejection(load, shorten, seeds):
+def rejection(load, seeds):
     """3.6: AUROC for telling the first class, which training lacks, from the others."""
     sides = [5, 7, 10, 15, 20, 30]
     row("Data", "Procedure, score", *(f"K = {side}" for side in sides))
@@ -184,7 +183,7 @@ def rejection(load, shorten, seeds):
         X, y, X_test, y_test = load(data_set)
         known, novel, areas = X[y != y.min()], y_test == y.min(), {}
         # The largest map takes as long as all the others, so it starts first.
-        maps = [som for side in sides[::-1] for som in procedures(side, shorten).values()]
+        maps = [som for side in sides[::-1] for som in procedures(side).values()]
         maps = fit_all(maps, known)[::-1]
         for side, default, paper in zip(sides, maps[::2], maps[1::2], strict=True):
             scorers = {
@@ -207,13 +206,11 @@ def rejection(load, shorten, seeds):
             row(data_set, name, *values)
 
 
-def control(load, shorten, seeds):
+def control(load, seeds):
     """3.7: the step at which energy control brings the radius to 1, and the QE."""
     thresholds = [0.005, 0.0075, 0.01, 0.025]
     row("Data", "Procedure", *(f"θ = {threshold}" for threshold in thresholds))
-    both = procedures(
-        10, shorten, 40_000, phases=(1 / 8, 1 / 4, 3 / 4), plateau_window=1000 // shorten
-    )
+    both = procedures(10, 40_000, phases=(1 / 8, 1 / 4, 3 / 4), plateau_window=1000)
     for ax, (data_set, name) in zip(
         panels(3, 2).flat, itertools.product(DATA_SETS, both), strict=True
     ):
@@ -247,16 +244,10 @@ def main():
     parser = data.parser(__doc__)
     parser.add_argument("sections", nargs="+", choices=SECTIONS)
     parser.add_argument("--seeds", type=int, default=3, help="for section 3.5")
-    parser.add_argument(
-        "--shorten",
-        type=int,
-        default=1,
-        help="divide the paper's steps by this, and multiply its learning rate by it",
-    )
     args = parser.parse_args()
     for section in args.sections:
         print(f"\n{SECTIONS[section].__doc__}")
-        SECTIONS[section](partial(images, args.data_dir), args.shorten, args.seeds)
+        SECTIONS[section](partial(images, args.data_dir), args.seeds)
         plt.savefig(f"paper_{section}.png")
 
 
