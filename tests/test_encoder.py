@@ -3,6 +3,7 @@
 import datetime
 import io
 import pickle
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -220,6 +221,26 @@ def test_ids_and_free_text_are_left_out_and_named(rng):
     assert "row" in TableEncoder({"row": 1}).fit(X[["row", "age"]]).column_kinds_
     with pytest.raises(ValueError, match="no column to encode"):
         TableEncoder().fit(X[["code"]])
+
+
+@pytest.mark.parametrize("library", [pd, pl], ids=lambda library: library.__name__)
+@pytest.mark.filterwarnings("ignore:Left out of the map")
+def test_ids_with_more_digits_than_a_float(rng, library):
+    serial = 2**60 + np.arange(100)
+    X = pd.DataFrame(
+        {
+            "serial": serial,
+            "hash": rng.integers(-(2**63), 2**63, 100),
+            "written": serial.astype(str),
+            "decimal": list(map(Decimal, serial.tolist())),
+            "user_id": pd.array([None, *serial[1:] // 2], "Int64"),
+            "nanoseconds": 17 * 10**17 + 86400 * 10**9 * rng.integers(40, size=100),
+            "mass": rng.uniform(2e30, 9e30, 100),
+        }
+    )
+    X["mass as text"] = X["mass"].map("{:.5e}".format)
+    encoder = TableEncoder().fit(X if library is pd else pl.from_pandas(X))
+    assert list(encoder.column_kinds_) == ["nanoseconds", "mass", "mass as text"]
 
 
 @pytest.mark.filterwarnings("error")

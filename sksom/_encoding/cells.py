@@ -33,6 +33,8 @@ class Cells(NamedTuple):
     values: Array
     levels: list[Any]
     time_zone: str | None = None
+    # The numbers as they were given, where floats may have lost some of their digits.
+    exact: Any = ()
 
 
 def raw_table(X: Any) -> Any:
@@ -73,7 +75,8 @@ def cells_of_values(values: Any, name: Any) -> Cells:
 
 def cells_of_array(values: Array, name: Any) -> Cells:
     if values.dtype.kind in "iuf":
-        return Cells(name, "number", values.astype(np.float64), [])
+        exact = () if values.dtype.kind == "f" else values
+        return Cells(name, "number", values.astype(np.float64), [], exact=exact)
     if values.dtype.kind == "M":
         return Cells(name, "date", (values - np.datetime64(0, "s")) / _SECOND, [])
     if values.dtype.kind == "m":
@@ -88,6 +91,9 @@ def _of_series(series: nw.Series, name: Any) -> Cells:
         if zone:
             series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return cells_of_array(series.to_numpy(), name)._replace(time_zone=zone)
+    if dtype.is_integer() and series.null_count():  # NumPy gets those as floats
+        exact = series.drop_nulls().to_numpy()
+        return cells_of_array(series.to_numpy(), name)._replace(exact=exact)
     if dtype.is_numeric() and not dtype.is_decimal():
         return cells_of_array(series.to_numpy(), name)
     if dtype in (nw.Categorical, nw.Enum):
@@ -112,7 +118,7 @@ def _of_objects(values: list[Any], name: Any) -> Cells:
     for kind, types in _KINDS.items():
         if all(isinstance(v, types) and not isinstance(v, bool | np.bool_) for v in levels):
             numbers = np.array([*map(_as_number, levels), np.nan])
-            return Cells(name, kind, numbers[codes_of(cells.values)], [])
+            return Cells(name, kind, numbers[codes_of(cells.values)], [], exact=levels)
     return cells
 
 

@@ -26,6 +26,7 @@ _RARE_SHARE, _AMPLE_ROWS, _MOST_LEVELS = 0.01, 20, 40
 # Text with a few numbers, such as 1, 2 and "3+", has levels. With more it is doubtful.
 _FEW_VALUES, _DOUBTFUL_SHARE = 10, 0.8
 _LEAST_ID_ROWS, _LEAST_TEXT_ID_ROWS, _ID_DIGITS = 20, 5, 9
+_INEXACT = 2**53
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
 
 
@@ -136,7 +137,7 @@ def _quantity(cells: Cells, named: bool) -> ColumnType | None:
         if (written := _written_as(cells)) is None:
             return None
         found = found._replace(kind=written[0], form=written[1])
-    if found.kind == "number" and named and _is_id(found.read(cells), str(cells.name)):
+    if found.kind == "number" and named and _is_id(cells, found.read(cells)):
         return found._replace(unfit="an id")
     return found
 
@@ -156,21 +157,27 @@ def _written_as(cells: Cells) -> tuple[str, str] | None:
     return None
 
 
-def _is_id(values: Array, name: str) -> bool:
-    known = values[~np.isnan(values)]
-    if (
-        np.any(known != np.rint(known))
-        or len(distinct := np.unique(known)) < _LEAST_ID_ROWS
-    ):
+def _is_id(cells: Cells, values: Array) -> bool:
+    known, is_named = values[~np.isnan(values)], bool(_ID_NAME.search(str(cells.name)))
+    if not len(known) or np.any(known != np.rint(known)):
         return False
-    low, high = distinct[[0, -1]]
-    counter = high - low < 1.2 * len(distinct)
-    # A leading zero, which readers drop, makes some serial numbers a digit shorter.
-    alike = len(f"{low:.0f}") == len(f"{high:.0f}") or high < 2 * low
-    serial = low >= 10 ** (_ID_DIGITS - 1) and alike
-    return bool(_ID_NAME.search(name)) or (
-        len(distinct) == len(values) and (counter or serial)
-    )
+    distinct = np.unique(known)
+    count, (low, high) = len(distinct), distinct[[0, -1]]
+    if np.median(np.abs(distinct)) >= _INEXACT:
+        # Every float is whole out here, and near integers become the same one.
+        n_integers = _count_integers(cells.levels or cells.exact)
+        count, is_key = n_integers or count, n_integers > 0
+    else:
+        # A leading zero, which readers drop, makes some serial numbers a digit shorter.
+        alike = len(f"{low:.0f}") == len(f"{high:.0f}") or high < 2 * low
+        serial = low >= 10 ** (_ID_DIGITS - 1) and alike
+        is_key = serial or high - low < 1.2 * count
+    return count >= _LEAST_ID_ROWS and (is_named or (is_key and count == len(values)))
+
+
+def _count_integers(given: Iterable[Any]) -> int:
+    """Count the distinct values that are written out in full, with digits alone."""
+    return sum(str(value).strip().removeprefix("-").isdigit() for value in set(given))
 
 
 def _categories(cells: Cells, blanks: tuple[str, ...]) -> ColumnType:
