@@ -176,6 +176,13 @@ def test_choosing_a_column_recolours_the_map(opened, table):
     page.shows(f"sold: {table.sold[units == units[0]].mean():%Y-%m-%d}")
 
 
+def test_a_descending_sort_starts_with_the_largest_value(opened, table):
+    page = opened(explore(clustered(table)[0], table))
+    for _ in range(2):
+        page.page.locator(".slick-column-name", has_text="price").click()
+    expect(page.page.locator(".slick-row").first).to_contain_text(table.price.idxmax())
+
+
 def test_clusters_can_be_changed_and_selected_whole(opened, table):
     model, units = clustered(table)
     page = opened(explore(model, table))
