@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
 from sksom._core.types import Array
 from sksom._encoding.cells import Cells, cells_of, cells_of_values, labels_of, raw_table
@@ -15,6 +15,8 @@ from sksom._encoding.column_types import ColumnType, infer_types
 from sksom._encoding.scaling import LEAST_FLAG_VARIANCE, Scaling
 from sksom._input.frames import label_text
 from sksom._meta.unwrap import fitted_map, outermost, table_code, trained_columns
+
+MOST_CLASSES = 20
 
 
 class Column(NamedTuple):
@@ -146,6 +148,22 @@ def read_property(estimator: BaseEstimator, X: Any, values: Any, n_rows: int) ->
     if len(column.values) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but there are {len(column.values)} values.")
     return column
+
+
+def as_outcome(estimator: BaseEstimator, column: Column) -> Column:
+    """Take a few whole numbers, or a classifier's own, for classes: they have no mean."""
+    outer: Any = outermost(estimator)
+    column = column._replace(name=column.name or "y")
+    if column.column_type.kind != "number" or column.is_flag or is_regressor(outer):
+        return column
+    distinct = np.unique(column.values[~np.isnan(column.values)])
+    are_own = is_classifier(outer) and set(distinct) <= {*outer.classes_, -1}
+    are_few = len(distinct) <= min(MOST_CLASSES, len(column.values) / 2)
+    if np.any(distinct % 1) or not (are_few or are_own):
+        return column
+    classes = ColumnType("category", levels=tuple(map(int, distinct)))
+    codes = np.where(np.isnan(column.values), np.nan, distinct.searchsorted(column.values))
+    return Column(column.name, classes, codes)
 
 
 def position_of(feature: Any, labels: list[Any]) -> int:

@@ -176,6 +176,24 @@ def test_choosing_a_column_recolours_the_map(opened, table):
     page.shows(f"sold: {table.sold[units == units[0]].mean():%Y-%m-%d}")
 
 
+@pytest.mark.parametrize("by_label", [True, False])
+def test_whole_numbers_as_the_outcome_are_classes(opened, table, by_label):
+    model, units = clustered(table)
+    kinds = table.town.map({"north": 7, "south": 1, "west": 4}).rename("kind")
+    X, y = (table.assign(kind=kinds), "kind") if by_label else (table, kinds)
+    page = opened(explore(model, X, y))
+    page.shows("Commonest kind")
+    levels, codes = page.read("colors", "tags")[3:], page.read("cells", "data.value")
+    assert [int(levels[int(codes[unit])]) for unit in units] == kinds.tolist()
+    assert page.page.locator(".slick-column-name", has_text="kind").count() == 1
+
+
+def test_a_regressors_outcome_is_a_number(opened, table):
+    rooms = (table.area // 15).astype(int).rename("rooms")
+    model = SOMRegressor(ReSTMap((2, 3))).fit(table[["area"]], rooms)
+    opened(explore(model, table, rooms)).shows("Mean of rooms")
+
+
 def test_a_descending_sort_starts_with_the_largest_value(opened, table):
     page = opened(explore(clustered(table)[0], table))
     for _ in range(2):

@@ -172,6 +172,13 @@ def test_the_overview(X):
     assert titles[5] == "Training"
 
 
+def test_the_overview_takes_no_mean_of_classes(som, X):
+    kinds = np.array([7, 1, 4])[np.digitize(X["_size"], [-0.5, 0.5])]
+    display = plot.OverviewDisplay.from_estimator(som, X.assign(kind=kinds), "kind")
+    (ax,) = [ax for ax in display.ax_ if ax.get_title() == "kind"]
+    assert legend_texts(ax) == ["1", "4", "7"]
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (1, 9), (9, 1)])
 def test_thin_maps(X, shape):
     som = ReSTMap(shape, topology="hexagonal").fit(X)

@@ -63,6 +63,7 @@ def explore(
         What `estimator` takes. A data frame may have more columns.
     y : array-like of shape (n_samples,) or label, default=None
         An outcome, or the label of such a column of X. The map opens in its colours.
+        Up to 20 different whole numbers are classes, except for a regressor.
     columns : array-like, default=None
         The labels, positions or mask of the columns that the page may hold. None is all.
     max_rows : int or "auto", default="auto"

@@ -17,7 +17,7 @@ from sksom._input.image_collections import gathered
 from sksom._input.images import Samples
 from sksom._meta.outlier.estimator import SOMOutlierDetector
 from sksom._meta.unwrap import fitted_map, outermost, preprocess, trained_columns, unwrap
-from sksom._profiles import Column, position_of, read_columns, read_property
+from sksom._profiles import Column, as_outcome, position_of, read_columns, read_property
 from sksom._restmap.fitted_map import FittedMap
 
 
@@ -87,7 +87,7 @@ def placed_rows(estimator: BaseEstimator, X: Any, y: Any, labels: Any) -> Placed
         table,
         positions,
         columns,
-        outcome,
+        outcome and as_outcome(estimator, outcome),
         is_extra,
         units,
         novelty,
@@ -122,8 +122,7 @@ def _outcome(estimator: BaseEstimator, table: Any, y: Any, n_rows: int) -> Colum
         )
     if table is None and isinstance(y, str | int | tuple | np.integer):
         raise ValueError(f"X has no columns, so y needs a value for each row, not {y!r}.")
-    outcome = read_property(estimator, table, y, n_rows)
-    return outcome._replace(name=outcome.name or "y")
+    return read_property(estimator, table, y, n_rows)
 
 
 def _as_table(X: Any) -> Any:

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, is_classifier
 
 from sksom._input.image_collections import gathered
 from sksom._meta.unwrap import fitted_map, outermost, preprocess, trained_columns, unwrap
-from sksom._profiles import read_columns, read_property, units_of
+from sksom._profiles import MOST_CLASSES, as_outcome, read_columns, read_property, units_of
 from sksom.metrics import u_matrix
 from sksom.plot._borders import MapDisplay, clusters_to_draw
 from sksom.plot._canvas import PanelDisplay
@@ -25,7 +25,7 @@ from sksom.plot._values import HitsDisplay, UMatrixDisplay, hits_of
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_PANELS, _MOST_PIE_CLASSES = 6, 20
+_PANELS = 6
 
 
 class OverviewDisplay(PanelDisplay):
@@ -114,12 +114,12 @@ def _planes_of_a_deep_map(estimator: BaseEstimator, X: Any) -> list[Plane]:
 def _outcome(estimator: BaseEstimator, X: Any, y: Any) -> MapDisplay:
     """Return pies of a few classes, and else the units' means or shares."""
     grid, units = fitted_map(estimator).grid, units_of(estimator, X)
-    column = read_property(estimator, X, y, len(units))
+    column = as_outcome(estimator, read_property(estimator, X, y, len(units)))
     distinct = np.unique(column.values[~np.isnan(column.values)])
-    few = len(distinct) <= _MOST_PIE_CLASSES
-    classes = column.column_type.has_levels or not np.any(distinct % 1)
+    few = len(distinct) <= MOST_CLASSES
+    classes = column.column_type.has_levels or column.is_flag
     if not (few and classes) or np.ndim(y) == 0 or isinstance(y, tuple):
-        plane = plane_of_rows(column._replace(name=column.name or "y"), units, grid.n_units)
+        plane = plane_of_rows(column, units, grid.n_units)
         return PropertyDisplay.of_plane(plane, grid)
     counts, names, title = class_counts(estimator, X, y)
     return ClassDisplay(counts, names, name=title, topology=grid.topology)
