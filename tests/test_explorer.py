@@ -313,6 +313,18 @@ def test_a_detector_shows_its_alarms(opened, table):
     assert min(page.read("listed", "data.c0")[:5]) > 98
 
 
+@pytest.mark.parametrize("shape", [(1, 3), (4, 5), (14, 14)])
+def test_odd_training_rows_are_the_most_novel(opened, rng, shape):
+    X = rng.normal(size=(400, 80)) * np.repeat([1, 0.8], 200)[:, None]
+    X[200:] += 4
+    X[0, :6] += 9  # its unit widens towards it
+    X[1, 6:] -= 3  # it gets a unit of its own
+    X[2] += 2  # between the clusters
+    X[3, ::2] = np.nan
+    page = opened(explore(ReSTMap(shape, random_state=0).fit(X), X, columns=[]))
+    assert set(np.argsort(page.read("listed", "data.c0"))[-3:]) == {0, 1, 2}
+
+
 @pytest.mark.parametrize(
     "kind", ["classifier", "regressor", "search", "sparse", "texts", "one"]
 )

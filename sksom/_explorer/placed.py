@@ -8,6 +8,7 @@ from scipy.sparse import issparse
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator
 
+from sksom._core.table import Table
 from sksom._core.types import Array
 from sksom._encoding.cells import labels_of, raw_table
 from sksom._exemplars import drawable, exemplars
@@ -19,6 +20,9 @@ from sksom._meta.outlier.estimator import SOMOutlierDetector
 from sksom._meta.unwrap import fitted_map, outermost, preprocess, trained_columns, unwrap
 from sksom._profiles import Column, as_outcome, position_of, read_columns, read_property
 from sksom._restmap.fitted_map import FittedMap
+
+# A row's company is the rows of so many average units, but at most this share of all.
+_COMPANY_UNITS, _MOST_COMPANY, _NEAREST_UNITS = 3, 0.1, 8
 
 
 class Images(NamedTuple):
@@ -52,8 +56,10 @@ def placed_rows(estimator: BaseEstimator, X: Any, y: Any, labels: Any) -> Placed
     if isinstance(outer, SOMOutlierDetector):
         scores = outer.decision_function(cast(Any, rows))
         flagged = scores < 0
-    else:
+    elif encoded:
         scores = fitted.log_density(rows, missing="rescale")
+    else:
+        scores = -_distance_to_company(fitted, rows)
     if of_images:
         given = gathered(given, text_is_paths=True)
         typical = exemplars(fitted, rows, 1)[:, 0]
@@ -94,6 +100,20 @@ def placed_rows(estimator: BaseEstimator, X: Any, y: Any, labels: Any) -> Placed
         flagged,
         images,
     )
+
+
+def _distance_to_company(fitted: FittedMap, rows: Table) -> Array:
+    """Return each row's mean distance to the nearest units that hold some rows together.
+
+    The density would hide a training row: its unit widens towards it, or is its alone.
+    """
+    used = np.flatnonzero(fitted.hits)
+    hits = fitted.hits[used]
+    company = min(_COMPANY_UNITS * hits.mean(), _MOST_COMPANY * hits.sum())
+    units, distances = fitted.find_bmus(rows, min(_NEAREST_UNITS, len(used)), used)
+    weights = np.diff(hits[units].cumsum(axis=1).clip(max=company), prepend=0)
+    means = np.average(distances, axis=1, weights=weights)
+    return np.nan_to_num(means)  # a row without any value departs from nothing
 
 
 def _positions(labels: Any, known: list[Any]) -> list[int]:
