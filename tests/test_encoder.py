@@ -13,7 +13,7 @@ import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sksom import TableEncoder
+from sksom import ReSTMap, TableEncoder
 
 GRADES = pd.CategoricalDtype(["low", "mid", "high"], ordered=True)
 
@@ -241,6 +241,20 @@ def test_ids_with_more_digits_than_a_float(rng, library):
     X["mass as text"] = X["mass"].map("{:.5e}".format)
     encoder = TableEncoder().fit(X if library is pd else pl.from_pandas(X))
     assert list(encoder.column_kinds_) == ["nanoseconds", "mass", "mass as text"]
+
+
+def test_integers_of_128_bits(rng):
+    hashes = rng.integers(2**64 - 1, size=100, dtype=np.uint64).tolist()
+    columns = {"hash": hashes, "rooms": [None, *[2, 3, 4] * 33]}
+    X = pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.Int128))
+    with pytest.warns(UserWarning, match=r"'hash' \(an id\)"):
+        TableEncoder().fit(X)
+    X = X.with_columns(hash=1)
+    som = ReSTMap((1, 1)).fit(X)
+    assert_allclose(som.prototypes_, [[1, 3]], atol=0.3)
+    if not pl.__version__.startswith("1.20."):  # which cannot set such cells
+        filled = som.impute(X)["rooms"]
+        assert (filled.dtype, filled[0]) == (pl.Int128, 3)
 
 
 @pytest.mark.filterwarnings("error")

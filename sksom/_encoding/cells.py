@@ -13,7 +13,13 @@ from sklearn.utils import check_array
 from sksom._backends.devices import on_host
 from sksom._core.types import Array
 from sksom._encoding.text import seconds_of
-from sksom._input.containers import by_position, column_labels, in_memory, is_frame
+from sksom._input.containers import (
+    by_position,
+    column_labels,
+    in_memory,
+    is_frame,
+    is_wide_integer,
+)
 
 _SECOND = np.timedelta64(1, "s")
 _KINDS: dict[str, Any] = {
@@ -91,6 +97,8 @@ def _of_series(series: nw.Series, name: Any) -> Cells:
         if zone:
             series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return cells_of_array(series.to_numpy(), name)._replace(time_zone=zone)
+    if is_wide_integer(dtype):
+        return _of_objects(series.to_list(), name)
     if dtype.is_integer() and series.null_count():  # NumPy gets those as floats
         exact = series.drop_nulls().to_numpy()
         return cells_of_array(series.to_numpy(), name)._replace(exact=exact)

@@ -15,6 +15,11 @@ from sksom._input.image_collections import Collection
 from sksom._sklearn_compat import safe_indexing
 
 
+def is_wide_integer(dtype: Any) -> bool:
+    """NumPy has no such type. polars reads unsigned 64-bit ids from a file as one."""
+    return dtype in (nw.Int128, nw.UInt128)
+
+
 def is_frame(X: Any) -> bool:
     return not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X)
 

@@ -13,6 +13,7 @@ from sksom._input.containers import (
     by_position,
     is_frame,
     is_pandas,
+    is_wide_integer,
     is_xarray,
 )
 
@@ -83,6 +84,8 @@ def _filled_frame(X: Any, given: Any, filled: Any) -> Any:
 def as_column_type(values: Array, column: nw.Series) -> Any:
     """Return the nearest values that a column can hold."""
     dtype = column.dtype
+    if is_wide_integer(dtype):
+        return np.rint(values)
     if dtype.is_integer() or dtype == nw.Boolean:
         return _as_type(values, np.dtype(str(dtype).lower().replace("boolean", "bool")))
     if dtype.is_decimal():

@@ -16,6 +16,7 @@ from sksom._input.containers import (
     is_frame,
     is_pandas,
     is_plain,
+    is_wide_integer,
 )
 
 # The types whose every value float32 can hold.
@@ -70,7 +71,7 @@ def frame_values(X: Any) -> Any:
     for at, (name, dtype) in enumerate(zip(column_labels(X), types, strict=True)):
         if dtype.is_temporal() or dtype.is_nested():
             raise _no_numbers(name, dtype)
-        if dtype.is_decimal():
+        if dtype.is_decimal() or is_wide_integer(dtype):
             converted[at] = frame[:, at].cast(nw.Float64).to_numpy()
         elif not (dtype.is_numeric() or dtype == nw.Boolean):
             types[at], converted[at] = _other_column(frame[:, at], name)
