@@ -11,8 +11,9 @@ from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
 from sksom._core.types import Array
 from sksom._encoding.cells import Cells, cells_of, cells_of_values, labels_of, raw_table
-from sksom._encoding.column_types import ColumnType, infer_types
+from sksom._encoding.column_types import RARE, ColumnType, infer_types
 from sksom._encoding.scaling import LEAST_FLAG_VARIANCE, Scaling
+from sksom._encoding.text import key_of
 from sksom._input.frames import label_text
 from sksom._meta.unwrap import fitted_map, outermost, table_code, trained_columns
 
@@ -150,14 +151,27 @@ def read_property(estimator: BaseEstimator, X: Any, values: Any, n_rows: int) ->
     return column
 
 
+def without_unlabeled(estimator: BaseEstimator, column: Column) -> Column:
+    """Count a classifier's marker as missing, in a column of that classifier's classes."""
+    outer: Any = outermost(estimator)
+    if (marker := getattr(outer, "unlabeled", None)) is None:
+        return column
+    distinct = np.unique(column.values[~np.isnan(column.values)])
+    keys = [key_of(label) for label in column.column_type.restore(distinct).tolist()]
+    if not set(keys) <= {*map(key_of, [*outer.classes_.tolist(), marker]), RARE}:
+        return column
+    marked = np.isin(column.values, distinct[[key == key_of(marker) for key in keys]])
+    return column._replace(values=np.where(marked, np.nan, column.values))
+
+
 def as_outcome(estimator: BaseEstimator, column: Column) -> Column:
     """Take a few whole numbers, or a classifier's own, for classes: they have no mean."""
     outer: Any = outermost(estimator)
-    column = column._replace(name=column.name or "y")
+    column = without_unlabeled(estimator, column)._replace(name=column.name or "y")
     if column.column_type.kind != "number" or column.is_flag or is_regressor(outer):
         return column
     distinct = np.unique(column.values[~np.isnan(column.values)])
-    are_own = is_classifier(outer) and set(distinct) <= {*outer.classes_, -1}
+    are_own = is_classifier(outer) and set(distinct) <= set(outer.classes_)
     are_few = len(distinct) <= min(MOST_CLASSES, len(column.values) / 2)
     if np.any(distinct % 1) or not (are_few or are_own):
         return column

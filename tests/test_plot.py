@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sksom import ReSTMap, SOMClusterer, metrics, plot
+from sksom import ReSTMap, SOMClassifier, SOMClusterer, metrics, plot
 
 NAMES = ["$ cost $ {", "_size"]
 
@@ -177,6 +177,17 @@ def test_the_overview_takes_no_mean_of_classes(som, X):
     display = plot.OverviewDisplay.from_estimator(som, X.assign(kind=kinds), "kind")
     (ax,) = [ax for ax in display.ax_ if ax.get_title() == "kind"]
     assert legend_texts(ax) == ["1", "4", "7"]
+
+
+@pytest.mark.parametrize(("classes", "marker"), [([1, 4, 7], 0), (["a", "b", "c"], "todo")])
+def test_unlabeled_rows_are_no_class(X, classes, marker):
+    y = np.array(classes, object)[np.digitize(X["_size"], [-0.5, 0.5])].tolist()
+    y[50:] = [marker] * 150
+    model = SOMClassifier(ReSTMap((3, 3)), unlabeled=marker).fit(X, y)
+    assert plot.ClassDisplay.from_estimator(model, X, y).counts.sum() == 50
+    display = plot.OverviewDisplay.from_estimator(model, X.assign(kind=y), "kind")
+    (ax,) = [ax for ax in display.ax_ if ax.get_title() == "kind"]
+    assert legend_texts(ax) == list(map(str, classes))
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 9), (9, 1)])

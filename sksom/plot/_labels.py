@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, is_classifier
 
 from sksom._core.types import Array
 from sksom._meta.unwrap import fitted_map, outermost
-from sksom._profiles import read_property, units_of
+from sksom._profiles import read_property, units_of, without_unlabeled
 from sksom.metrics import u_matrix
 from sksom.plot._borders import MapDisplay, clusters_to_draw
 from sksom.plot._canvas import (
@@ -230,7 +230,8 @@ def class_counts(
 ) -> tuple[Array, Array, str]:
     """Return each unit's count of each class in the grid's shape, the classes, a title."""
     grid, units = fitted_map(estimator).grid, units_of(estimator, X)
-    name, column_type, values = read_property(estimator, X, y, len(units))
+    column = read_property(estimator, X, y, len(units))
+    name, column_type, values = without_unlabeled(estimator, column)
     known = ~np.isnan(values)
     found, codes = encode_labels(values[known], int(known.sum()))
     classes = column_type.restore(found)
