@@ -186,6 +186,15 @@ def test_whole_numbers_as_the_outcome_are_classes(opened, table, by_label):
     levels, codes = page.read("colors", "tags")[3:], page.read("cells", "data.value")
     assert [int(levels[int(codes[unit])]) for unit in units] == kinds.tolist()
     assert page.page.locator(".slick-column-name", has_text="kind").count() == 1
+    page.choose("Colour by", "kind, mean")
+    means = kinds.groupby(units).mean().reindex(range(30)).tolist()
+    assert page.read("cells", "data.value") == pytest.approx(means, nan_ok=True)
+
+
+def test_an_outcome_is_listed_with_its_rare_levels(opened, table):
+    streets = ["Elm", "Oak", *table.town[2:]]
+    page = opened(explore(clustered(table)[0], table, streets))
+    assert page.read("listed", "data.c1") == streets
 
 
 def test_a_regressors_outcome_is_a_number(opened, table):

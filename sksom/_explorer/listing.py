@@ -110,8 +110,8 @@ def _named_cells(placed: PlacedRows, rows: Array) -> list[tuple[str, list[Any]]]
         named.append(("alarm", np.where(placed.flagged[rows], "yes", "").tolist()))
     if placed.images and placed.images.paths is not None and _has_index(placed.X):
         named.append(("row", placed.X.index[rows].tolist()))
-    if placed.outcome and placed.is_extra:
-        name, column_type, values = placed.outcome
+    if placed.extra:
+        name, column_type, values = placed.extra
         named.append((name, column_type.restore(values[rows]).tolist()))
     if not placed.positions:
         return named

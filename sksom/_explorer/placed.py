@@ -10,7 +10,8 @@ from sklearn.base import BaseEstimator
 
 from sksom._core.table import Table
 from sksom._core.types import Array
-from sksom._encoding.cells import labels_of, raw_table
+from sksom._encoding.cells import cells_of, cells_of_values, labels_of, raw_table
+from sksom._encoding.column_types import ColumnType
 from sksom._exemplars import drawable, exemplars
 from sksom._input.containers import by_position, in_memory, is_frame
 from sksom._input.frames import label_text
@@ -18,7 +19,7 @@ from sksom._input.image_collections import gathered
 from sksom._input.images import Samples
 from sksom._meta.outlier.estimator import SOMOutlierDetector
 from sksom._meta.unwrap import fitted_map, outermost, preprocess, trained_columns, unwrap
-from sksom._profiles import Column, as_outcome, position_of, read_columns, read_property
+from sksom._profiles import Column, position_of, read_columns, read_property
 from sksom._restmap.fitted_map import FittedMap
 
 # A row's company is the rows of so many average units, but at most this share of all.
@@ -38,7 +39,7 @@ class PlacedRows(NamedTuple):
     positions: list[int]  # of those that may be shown
     columns: list[Column]  # those that can be summed up
     outcome: Column | None
-    is_extra: bool  # whether the outcome is none of the table's columns
+    extra: Column | None  # the outcome with all its levels, unless the table has it
     units: Array
     novelty: Array  # the share of X that is more familiar
     flagged: Array | None
@@ -76,11 +77,9 @@ def placed_rows(estimator: BaseEstimator, X: Any, y: Any, labels: Any) -> Placed
         # Whole paths would tell of the sender's disk.
         positions = [at for at in positions if not _names_file(table, at, images.paths[0])]
     columns = [] if table is None else read_columns(estimator, table, among=positions)
-    outcome = (
-        None
-        if y is None
-        else _outcome(estimator, X if is_frame(X) else table, y, len(units))
-    )
+    outcome = unpooled = None
+    if y is not None:
+        outcome, unpooled = _outcome(estimator, X if is_frame(X) else table, y, len(units))
     is_extra = outcome is not None and not any(
         own.name == outcome.name
         and np.array_equal(own.values, outcome.values, equal_nan=True)
@@ -93,8 +92,8 @@ def placed_rows(estimator: BaseEstimator, X: Any, y: Any, labels: Any) -> Placed
         table,
         positions,
         columns,
-        outcome and as_outcome(estimator, outcome),
-        is_extra,
+        outcome,
+        unpooled if is_extra else None,
         units,
         novelty,
         flagged,
@@ -131,7 +130,10 @@ def _names_file(table: Any, position: int, path: str) -> bool:
     return isinstance(first, str | os.PathLike) and os.path.expanduser(first) == path
 
 
-def _outcome(estimator: BaseEstimator, table: Any, y: Any, n_rows: int) -> Column:
+def _outcome(
+    estimator: BaseEstimator, table: Any, y: Any, n_rows: int
+) -> tuple[Column, Column]:
+    """Return it as it is summed up, and with the names of its rare levels too."""
     if isinstance(y, tuple) and len(y) == n_rows:
         y = list(y)
     if getattr(y, "shape", ())[1:] == (1,):
@@ -140,9 +142,22 @@ def _outcome(estimator: BaseEstimator, table: Any, y: Any, n_rows: int) -> Colum
             if is_frame(y)
             else y[:, 0]
         )
-    if table is None and isinstance(y, str | int | tuple | np.integer):
+    is_label = isinstance(y, str | int | tuple | np.integer)
+    if table is None and is_label:
         raise ValueError(f"X has no columns, so y needs a value for each row, not {y!r}.")
-    return read_property(estimator, table, y, n_rows)
+    outcome = read_property(estimator, table, y, n_rows)
+    outcome = outcome._replace(name=outcome.name or "y")
+    if not outcome.column_type.pooled:
+        return outcome, outcome
+    cells = (
+        cells_of(table, [position_of(y, labels_of(table))])[0]
+        if is_label
+        else cells_of_values(y, "")
+    )
+    if not cells.levels:  # numbers that the encoder has met as levels
+        return outcome, Column(outcome.name, ColumnType("number"), cells.values)
+    levels = ColumnType("category", levels=tuple(cells.levels))
+    return outcome, Column(outcome.name, levels, cells.values)
 
 
 def _as_table(X: Any) -> Any:

@@ -12,7 +12,7 @@ from sksom._encoding.column_types import RARE
 from sksom._encoding.scaling import LEAST_FLAG_VARIANCE, Scaling
 from sksom._explorer.placed import PlacedRows
 from sksom._meta.unwrap import outermost
-from sksom._profiles import Column, unit_clusters
+from sksom._profiles import Column, as_outcome, unit_clusters
 from sksom.metrics import u_matrix
 from sksom.plot._borders import middle_units
 from sksom.plot._canvas import robust_limits
@@ -69,8 +69,8 @@ def unit_tables(
     estimator: BaseEstimator, placed: PlacedRows, *, anonymous: bool
 ) -> UnitTables:
     grid, units, columns = placed.fitted.grid, placed.units, placed.columns
-    if outcome := placed.outcome:
-        others = [c for c in columns if placed.is_extra or c.name != outcome.name]
+    if outcome := placed.outcome and as_outcome(estimator, placed.outcome):
+        others = [c for c in columns if placed.extra or c.name != outcome.name]
         columns = [outcome, *others]
     columns = [c for c in columns if c is outcome or not np.isnan(c.values).all()]
     columns = [_pooled(c, _ANONYMOUS_ROWS if anonymous else 1) for c in columns]
@@ -82,6 +82,8 @@ def unit_tables(
     for at, column in enumerate(columns):
         summed.append(_summed(column, units, grid.n_units))
         views += _column_views(column, summed[-1], at)
+        if at == 0 and placed.outcome and not is_classifier(outermost(estimator)):
+            views += _mean_of_classes(placed.outcome, column, units, grid.n_units)
     return UnitTables(hits.astype(np.int32), summed, views, first_view, cuts, first_cut)
 
 
@@ -142,7 +144,8 @@ def _column_views(column: Column, summed: Summed, at: int) -> list[View]:
         return View(group, label, caption, summed.kind, (at, trait), limits)
 
     if not levels:
-        return [of_trait("Columns", name, f"Mean of {name}", 0)]
+        caption = f"Share of {name} = 1" if summed.kind == "share" else f"Mean of {name}"
+        return [of_trait("Columns", name, caption, 0)]
     if len(levels) == 2:
         return [of_trait("Columns", name, f"Share of {name} = {levels[1]}", 1)]
     shares = np.array(summed.means)
@@ -162,6 +165,17 @@ def _column_views(column: Column, summed: Summed, at: int) -> list[View]:
         of_trait("Levels", f"{name} = {level}", f"Share of {name} = {level}", trait)
         for trait, level in enumerate(levels)
     ]
+
+
+def _mean_of_classes(
+    given: Column, shown: Column, units: Array, n_units: int
+) -> list[View]:
+    """Whole numbers that were taken for classes may be ratings, which do have a mean."""
+    if given.column_type.has_levels or len(shown.column_type.levels) < 3:
+        return []
+    means, name = given.means(units, n_units), given.name
+    limits = robust_limits(means, trust_in(given.counts(units, n_units)))
+    return [View("Columns", f"{name}, mean", f"Mean of {name}", "number", means, limits)]
 
 
 def _categories(group: str, label: str, caption: str, levels: Any, codes: Array) -> View:
