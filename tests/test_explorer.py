@@ -33,7 +33,8 @@ NAMED = "const named = (name) => Bokeh.documents[0].get_model_by_name(name);"
 # What the script has left in one of the page's models.
 READ = """
     const found = path.split(".").reduce((part, key) => part[key], named(name));
-    return typeof found === "object" ? [...found] : found;
+    const plain = (value) => (value instanceof Number ? String(value) : value);
+    return typeof found === "object" ? [...found].map(plain) : found;
 """
 PLACE = """
     const view = Bokeh.index.get_one(named("map")), {x, y} = named("cells").data;
@@ -203,11 +204,30 @@ def test_a_regressors_outcome_is_a_number(opened, table):
     opened(explore(model, table, rooms)).shows("Mean of rooms")
 
 
-def test_a_descending_sort_starts_with_the_largest_value(opened, table):
-    page = opened(explore(clustered(table)[0], table))
-    for _ in range(2):
-        page.page.locator(".slick-column-name", has_text="price").click()
-    expect(page.page.locator(".slick-row").first).to_contain_text(table.price.idxmax())
+def test_the_list_sorts_by_value_with_blanks_lowest(opened, table):
+    model, units = clustered(table)
+    days = table.price.rank()
+    forms = {
+        "money": table.price.map("${:,.2f}".format, na_action="ignore"),
+        "wait": pd.to_timedelta(days, "D"),
+        "due": (pd.Timestamp("2021-09") + pd.to_timedelta(days, "D")).dt.strftime(
+            "%d/%m/%Y"
+        ),
+        "serial": 2**60 + days.astype("Int64"),
+    }
+    X = table.assign(**forms).set_axis(days.fillna(0).to_numpy() / 2)
+    page = opened(explore(model, X, columns=["note", "price", *forms]))
+    top = page.page.locator(".slick-row").first.locator(".slick-cell").nth(4)
+    for name in ["index", *forms, "price"]:
+        heading = page.page.locator(".slick-column-name", has_text=name)
+        heading.click()
+        expect(top).to_have_text(re.compile(f"^({'|'.join(table.note[days.isna()])})$"))
+        heading.click()
+        expect(top).to_have_text(table.note[days.idxmax()])
+    # The order lasts through a new selection.
+    unit = units[days.isna()][0]
+    page.click(unit, f"Unit {unit}")
+    expect(top).to_have_text(table.note[days[units == unit].idxmax()])
 
 
 def test_clusters_can_be_changed_and_selected_whole(opened, table):
@@ -236,7 +256,7 @@ def test_a_sample_is_stated_and_any_row_is_found(opened, table, index):
     page.shows("a sample of 40")
     listed = page.read("listed", "data.index")
     assert set(page.read("listed", "data.unit")) == set(units)
-    at = next(at for at, label in enumerate(table.index) if label not in listed)
+    at = next(at for at, label in enumerate(table.index) if str(label) not in listed)
     page.find(str(table.index[at]))
     page.shows(f"On unit {units[at]}, but not listed")
     assert page.read("marks", "data.x") == [units[at] % 6]
@@ -358,7 +378,7 @@ def test_any_map_and_input(opened, rng, kind):
     page = opened(explore(model.fit(X, y), X, y))
     page.find("0")
     page.shows(re.compile(r"^Unit \d: .* of all$"))
-    assert 0 in page.read("listed", "data.index")
+    assert "0" in page.read("listed", "data.index")
 
 
 def test_a_notebook_shows_it_in_a_frame(browser, table):
@@ -406,6 +426,7 @@ def test_times_are_found_as_typed_and_odd_rows_are_listed(opened, rng):
     ]:
         page.find(typed)
         assert page.read("listed", "data.index")[0] == label
+        assert page.read("listed", "selected.indices") == [0]
 
 
 def test_clear_refusals(table, monkeypatch):

@@ -3,6 +3,9 @@
 import base64
 import io
 import os
+from datetime import timedelta
+from decimal import Decimal
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,9 +34,11 @@ class Lookup(NamedTuple):
 class Listing(NamedTuple):
     n_rows: int  # of X
     labels: list[str]  # from the index
+    label_ranks: Array | None
     units: Array
     names: list[str]
     cells: list[Array | list[str]]  # for each name
+    ranks: list[Array | None]  # the order of cells that are text but stand for quantities
     lookup: Lookup | None  # of all rows, unless all are listed or they are too many
     pictures: list[str] | None = None  # as data URLs
     tiles: Array | None = None  # for each unit which picture stands for it, or -1
@@ -46,12 +51,25 @@ def listing_of(placed: PlacedRows, max_rows: int | None) -> Listing:
         max_rows = _MOST_IMAGES if images else min(_MOST_ROWS, fitting)
     rows = _sample(placed, max_rows)
     named = _named_cells(placed, rows) if len(rows) else []
+    cells = [_shown(values) for _, values in named]
+    quantities = {
+        column.name: column.values[rows].tolist()
+        for column in [*placed.columns, *filter(None, [placed.extra])]
+        if column.column_type.kind != "category"
+    }
     listing = Listing(
         n_rows,
         _labels(placed, rows),
+        None
+        if images and images.paths is not None
+        else _ranks(_index(placed, rows).tolist()),
         placed.units[rows].astype(np.int32),
         [name for name, _ in named],
-        [_shown(values) for _, values in named],
+        cells,
+        [
+            _ranks(values, quantities.get(name)) if isinstance(shown, list) else None
+            for (name, values), shown in zip(named, cells, strict=True)
+        ],
         _lookup(placed) if 0 < len(rows) < n_rows else None,
     )
     if not images or not len(rows):
@@ -81,12 +99,16 @@ def _labels(placed: PlacedRows, rows: Array) -> list[str]:
         paths = [os.path.abspath(path) for path in placed.images.paths]
         shared = os.path.commonpath(list(map(os.path.dirname, paths)))
         return _texts([paths[row][len(shared) :].lstrip(os.sep) for row in rows])
-    labels = placed.X.index[rows] if _has_index(placed.X) else rows
+    labels = _index(placed, rows)
     if labels.dtype.kind == "f":  # in their own precision
         labels = labels.astype(str)
     return _texts(
         [", ".join(map(str, v)) if isinstance(v, tuple) else v for v in labels.tolist()]
     )
+
+
+def _index(placed: PlacedRows, rows: Array) -> Any:
+    return placed.X.index[rows] if _has_index(placed.X) else rows
 
 
 def _has_index(X: Any) -> bool:
@@ -136,6 +158,16 @@ def _shown(values: list[Any]) -> Array | list[str]:
     return np.array(
         [np.nan if is_null(value) else _rounded(value) for value in values], float
     )
+
+
+def _ranks(values: list[Any], as_read: list[float] | None = None) -> Array | None:
+    """Rank quantities, with -1 for a blank. Text goes by the numbers that it spells."""
+    known = [value for value in values if not is_null(value)]
+    kinds: list[Any] = [Real | Decimal, timedelta]
+    if not any(all(isinstance(value, kind) for value in known) for kind in kinds):
+        return None if as_read is None else _ranks(as_read)
+    ranks = {value: rank for rank, value in enumerate(sorted(set(known)))}
+    return np.array([ranks.get(value, -1) for value in values], np.int32)
 
 
 def _rounded(value: float) -> float:

@@ -173,19 +173,27 @@ function compareSelection(units) {
   parts.comparison.height = bars.line * (traits.length + 1) + 10;
 }
 
-function listRows(units, sought) {
-  const chosen = new Set(units);
+// The table sorts a Number object by its value, and shows and copies its text. Blanks are lowest.
+function sortable(values, ranks, rows) {
+  const cell = (key, text) => Object.assign(new Number(key), { toString: () => text });
+  return rows.map((at) => {
+    if (ranks) return cell(ranks[at], values[at]);
+    return Number.isNaN(values[at]) ? cell(-Infinity, "") : values[at];
+  });
+}
+
+function listRows(units) {
+  const [chosen, sought] = [new Set(units), new Set(parts.marks.tags)];
   const rows = [...listing.units.keys()].filter((at) => !units.length || chosen.has(listing.units[at]));
   rows.sort((a, b) => sought.has(listing.labels[b]) - sought.has(listing.labels[a]));
-  // Whole numbers should sort as such.
-  const counting = listing.labels.every((label) => String(parseInt(label)) === label);
   const unit = picked(listing.units, rows);
   parts.listed.data = {
-    index: picked(listing.labels, rows).map(counting ? Number : String),
+    index: sortable(listing.labels, listing.label_ranks, rows),
     unit,
     ...(cut && { cluster: picked(cut.labels, unit) }),
-    ...Object.fromEntries(listing.cells.map((values, at) => [`c${at}`, picked(values, rows)])),
+    ...Object.fromEntries(listing.cells.map((values, at) => [`c${at}`, sortable(values, listing.ranks[at], rows)])),
   };
+  parts.listed.selected.indices = [...rows.keys()].filter((at) => sought.has(listing.labels[rows[at]]));
   const size = units.length ? sum(units, (unit) => hits[unit]) : listing.n_rows;
   const some = rows.length < size ? `${rows.length.toLocaleString("en-US")} of ` : "";
   parts.listed_count.text = listing.labels.length ? some + counted(size, noun) : "";
@@ -206,13 +214,13 @@ function showImages(rows) {
   parts.gallery.setv({ text: figures.join(""), visible: rows.length > 0 });
 }
 
-function showSelection(sought = new Set()) {
+function showSelection() {
   const units = selectedUnits();
   // Widening the selection to whole clusters calls this script again.
   if (units.length > cells.selected.indices.length) cells.selected.indices = units;
   parts.selection.text = selectionText(units);
   compareSelection(units);
-  listRows(units, sought);
+  listRows(units);
 }
 
 // Returns the positions of the labels that equal some text, or else begin with it.
@@ -236,9 +244,10 @@ function findRow() {
   const unlisted = listing.labels.some((label) => sought.has(label)) ? "" : ", but not listed";
   parts.found.text = found.length ? `On ${places}${unlisted}` : wanted && `No such ${noun}${among}`;
   parts.marks.data = placesOf(found);
-  if (!found.length) return;
-  cells.selected.indices = found;
-  showSelection(sought);
+  // The new selection calls this script again, which must still know the rows.
+  parts.marks.tags = [...sought];
+  if (found.length) cells.selected.indices = found;
+  showSelection();
 }
 
 if (cb_obj === parts.find || cb_obj.origin === parts.find) findRow();

@@ -361,15 +361,12 @@ def _rows(listing: Listing, tables: UnitTables) -> Parts:
 
     def table_column(field: str, name: str) -> models.TableColumn:
         cells = examples.get(field, np.zeros(1))
-        is_number = isinstance(cells, np.ndarray)
         length = max(len(text) for text in [name, *map(str, cells[:200])])
         return models.TableColumn(
             field=field,
             title=html.escape(name),  # the grid reads its headings as HTML
             width=min(24 + 7 * length, 280),
-            formatter=models.StringFormatter(nan_format=""),
-            # Blanks count as lowest, so that the largest values head a descending sort.
-            sorter=models.NanCompare(ascending_first=True) if is_number else None,
+            formatter=models.StringFormatter(),
         )
 
     table = models.DataTable(
