@@ -324,7 +324,7 @@ def test_a_deep_map_shows_images_with_their_names(opened, tmp_path, digits):
     assert (
         page.page.locator("figure img").first.evaluate("image => image.naturalWidth") == 8
     )
-    page.find("<b>00")
+    page.find("<B>00")
     page.shows(f"On unit {units[0]}")
     frame = pd.DataFrame({"file": np.tile(som.paths_, 2)})
     model = make_pipeline(FunctionTransformer(lambda rows: rows["file"]), som)
@@ -422,7 +422,7 @@ def test_times_are_found_as_typed_and_odd_rows_are_listed(opened, rng):
     assert page.page.get_by_label("Colour by").locator("option", has_text="0").count() == 1
     for typed, label in [
         ("2020-01-02 00:00:00",) * 2,
-        ("2020-01-02 01:00", "2020-01-02 01:00:00"),
+        ("2020-01-02T01:00", "2020-01-02 01:00:00"),
     ]:
         page.find(typed)
         assert page.read("listed", "data.index")[0] == label

@@ -12,6 +12,7 @@ const counted = (count, name) => `${count.toLocaleString("en-US")} ${name}${coun
 const sum = (units, term) => units.reduce((total, unit) => total + term(unit), 0);
 const picked = (values, positions) => positions.map((at) => values[at]);
 const searchKey = (text) => text.replace(/[\s()']/g, "");
+const folded = (key) => key.toLowerCase().replace(/(?<=-\d\d)t(?=\d)/, ""); // ISO 8601's T
 const keysOf = (label) => [label, noun === "image" ? label.split(/[\\/]/).pop() : label].map(searchKey);
 const placesOf = (units) => ({ x: picked(cells.data.x, units), y: picked(cells.data.y, units) });
 
@@ -223,13 +224,13 @@ function showSelection() {
   listRows(units);
 }
 
-// Returns the positions of the labels that equal some text, or else begin with it.
+// Returns the positions of the labels that equal some text, or else begin with it in any case.
 function matching(labels, wanted) {
   const keys = labels.map(keysOf);
   const passing = (test) => [...keys.keys()].filter((at) => keys[at].some(test));
   const equal = passing((key) => key === wanted);
   const isNumber = noun === "row" && /^\d+$/.test(wanted);
-  return equal.length || isNumber ? equal : passing((key) => key.startsWith(wanted));
+  return equal.length || isNumber ? equal : passing((key) => folded(key).startsWith(folded(wanted)));
 }
 
 function findRow() {
