@@ -389,9 +389,19 @@ def _rows(listing: Listing, tables: UnitTables) -> Parts:
 
 def _level_colors() -> list[str]:
     strong, pale = palettes.Category20_20[::2], palettes.Category20_20[1::2]
-    return [*strong, *pale, *palettes.Category20b_20, *palettes.Category20c_20]
+    return _without_greys(
+        *strong, *pale, *palettes.Category20b_20, *palettes.Category20c_20
+    )
 
 
 def _cluster_colors() -> list[str]:
     """These are pale, so that nobody takes them for the colours of levels."""
-    return [*palettes.Set3_12, *palettes.Category20_20[1::2], *palettes.Pastel2_8]
+    pale = palettes.Category20_20[1::2]
+    return _without_greys(
+        *palettes.Set3_12, *pale, *palettes.Pastel2_8, *palettes.Pastel1_9
+    )
+
+
+def _without_greys(*colors: str) -> list[str]:
+    """Grey is for units that have no value."""
+    return [color for color in colors if not color[1:3] == color[3:5] == color[5:7]]
