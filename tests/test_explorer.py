@@ -198,6 +198,15 @@ def test_an_outcome_is_listed_with_its_rare_levels(opened, table):
     assert page.read("listed", "data.c1") == streets
 
 
+def test_the_legend_has_only_the_levels_on_the_map(opened, table):
+    model, units = clustered(table)
+    fullest = np.bincount(units).argmax()
+    agents = np.where(units == fullest, "Cy", "Bo").astype(object)
+    agents[units == units[units != fullest][0]] = None
+    agents[np.argmax(units == fullest)] = "Al"
+    assert opened(explore(model, table, agents)).read("colors", "tags")[3:] == ["Bo", "Cy"]
+
+
 def test_a_regressors_outcome_is_a_number(opened, table):
     rooms = (table.area // 15).astype(int).rename("rooms")
     model = SOMRegressor(ReSTMap((2, 3))).fit(table[["area"]], rooms)

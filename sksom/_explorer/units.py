@@ -155,12 +155,8 @@ def _column_views(column: Column, summed: Summed, at: int) -> list[View]:
             "Columns", name, f"Mean level of {name}", "ordered", values, limits, levels
         )
     else:
-        main = _categories(
-            "Columns", name, f"Commonest {name}", levels, shares.argmax(axis=0)
-        )
-        main = main._replace(
-            values=np.where(summed.counts > 0, np.asarray(main.values), np.nan)
-        )
+        codes = np.where(summed.counts > 0, shares.argmax(axis=0), np.nan)
+        main = _categories("Columns", name, f"Commonest {name}", levels, codes)
     return [main] + [
         of_trait("Levels", f"{name} = {level}", f"Share of {name} = {level}", trait)
         for trait, level in enumerate(levels)
@@ -180,9 +176,10 @@ def _mean_of_classes(
 
 def _categories(group: str, label: str, caption: str, levels: Any, codes: Array) -> View:
     """Only the levels that the map shows get a colour."""
-    shown, codes = np.unique(codes, return_inverse=True)
-    names = tuple(str(levels[at]) for at in shown)
-    return View(group, label, caption, "category", codes.astype(float), levels=names)
+    shown = np.unique(codes[~np.isnan(codes)])
+    names = tuple(str(levels[int(at)]) for at in shown)
+    values = np.where(np.isnan(codes), np.nan, shown.searchsorted(codes))
+    return View(group, label, caption, "category", values, levels=names)
 
 
 def _map_views(
