@@ -30,7 +30,7 @@ def of_explorer():
     """Drag a box over a part of the map, as a reader would."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1300, "height": 760})
+        page = browser.new_page(viewport={"width": 1280, "height": 760})
         page.goto(next(Path.cwd().glob("*.html")).as_uri())
         page.get_by_text("Click a unit").wait_for()
         page.mouse.move(70, 300)

@@ -390,6 +390,14 @@ def test_any_map_and_input(opened, rng, kind):
     assert "0" in page.read("listed", "data.index")
 
 
+def test_the_comparison_stands_beside_the_map_on_a_small_laptop(opened, table):
+    model = make_pipeline(TableEncoder(), ReSTMap((4, 9))).fit(table)
+    page = opened(explore(model, table))
+    page.page.set_viewport_size({"width": 1263, "height": 720})
+    page.find("house 0")
+    expect(page.page.locator(".bk-Figure").last).to_be_in_viewport(ratio=1)
+
+
 def test_a_notebook_shows_it_in_a_frame(browser, table):
     page = browser.new_page(viewport={"width": 900, "height": 900})
     page.set_content(explore(clustered(table)[0], table)._repr_html_())

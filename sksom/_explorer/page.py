@@ -22,7 +22,8 @@ from sksom._explorer.listing import Listing
 from sksom._explorer.units import UnitTables
 from sksom.plot._borders import inner_borders
 
-_MAP_WIDTH, _MAP_HEIGHT, _PANEL_WIDTH, _TABLE_HEIGHT = 540, 430, 540, 260
+# Map and panel fit side by side on a screen of 1280 pixels, with its scroll bar.
+_MAP_WIDTH, _MAP_HEIGHT, _PANEL_WIDTH, _TABLE_HEIGHT = 500, 430, 530, 260
 _LEAST_HEIGHT = 200  # for the legend
 _N_TRAITS, _LINE_HEIGHT = 12, 30
 _HIGHER, _LOWER, _EMPTY, _MUTED = "#d6604d", "#4393c3", "#e8e8e8", "#666666"
