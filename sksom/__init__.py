@@ -26,4 +26,4 @@ __all__ = [
     "metrics",
     "plot",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
