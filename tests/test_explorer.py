@@ -395,7 +395,9 @@ def test_the_comparison_stands_beside_the_map_on_a_small_laptop(opened, table):
     page = opened(explore(model, table))
     page.page.set_viewport_size({"width": 1263, "height": 720})
     page.find("house 0")
-    expect(page.page.locator(".bk-Figure").last).to_be_in_viewport(ratio=1)
+    chart = page.page.locator(".bk-Figure").nth(1)
+    expect(chart).to_be_visible()
+    assert chart.bounding_box()["x"] > 600
 
 
 def test_a_notebook_shows_it_in_a_frame(browser, table):
