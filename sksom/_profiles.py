@@ -141,9 +141,13 @@ def read_columns(
     return columns
 
 
+def is_label(values: Any) -> bool:
+    return isinstance(values, str | int | tuple | np.integer)
+
+
 def read_property(estimator: BaseEstimator, X: Any, values: Any, n_rows: int) -> Column:
     """Read a column of X by its label, or any values with one for each row."""
-    if isinstance(values, str | int | tuple | np.integer):
+    if is_label(values):
         return read_columns(estimator, X, [position_of(values, labels_of(raw_table(X)))])[0]
     column = _as_column(cells_of_values(values, ""), None, set())
     if len(column.values) != n_rows:
@@ -167,7 +171,7 @@ def without_unlabeled(estimator: BaseEstimator, column: Column) -> Column:
 def as_outcome(estimator: BaseEstimator, column: Column) -> Column:
     """Take a few whole numbers, or a classifier's own, for classes: they have no mean."""
     outer: Any = outermost(estimator)
-    column = without_unlabeled(estimator, column)._replace(name=column.name or "y")
+    column = without_unlabeled(estimator, column)
     if column.column_type.kind != "number" or column.is_flag or is_regressor(outer):
         return column
     distinct = np.unique(column.values[~np.isnan(column.values)])

@@ -19,7 +19,7 @@ from sksom._input.image_collections import gathered
 from sksom._input.images import Samples
 from sksom._meta.outlier.estimator import SOMOutlierDetector
 from sksom._meta.unwrap import fitted_map, outermost, preprocess, trained_columns, unwrap
-from sksom._profiles import Column, position_of, read_columns, read_property
+from sksom._profiles import Column, is_label, position_of, read_columns, read_property
 from sksom._restmap.fitted_map import FittedMap
 
 # A row's company is the rows of so many average units, but at most this share of all.
@@ -77,14 +77,12 @@ def placed_rows(estimator: BaseEstimator, X: Any, y: Any, labels: Any) -> Placed
         # Whole paths would tell of the sender's disk.
         positions = [at for at in positions if not _names_file(table, at, images.paths[0])]
     columns = [] if table is None else read_columns(estimator, table, among=positions)
-    outcome = unpooled = None
+    outcome = extra = None
     if y is not None:
-        outcome, unpooled = _outcome(estimator, X if is_frame(X) else table, y, len(units))
-    is_extra = outcome is not None and not any(
-        own.name == outcome.name
-        and np.array_equal(own.values, outcome.values, equal_nan=True)
-        for own in columns
-    )
+        source, y = X if is_frame(X) else table, _flattened(y, len(units))
+        outcome = _outcome(estimator, source, y, len(units))
+        if not any(_are_same(own, outcome) for own in columns):
+            extra = _unpooled(outcome, source, y)
     novelty = (rankdata(-scores) - 0.5) / len(scores)
     return PlacedRows(
         fitted,
@@ -93,7 +91,7 @@ def placed_rows(estimator: BaseEstimator, X: Any, y: Any, labels: Any) -> Placed
         positions,
         columns,
         outcome,
-        unpooled if is_extra else None,
+        extra,
         units,
         novelty,
         flagged,
@@ -130,34 +128,40 @@ def _names_file(table: Any, position: int, path: str) -> bool:
     return isinstance(first, str | os.PathLike) and os.path.expanduser(first) == path
 
 
-def _outcome(
-    estimator: BaseEstimator, table: Any, y: Any, n_rows: int
-) -> tuple[Column, Column]:
-    """Return it as it is summed up, and with the names of its rare levels too."""
+def _flattened(y: Any, n_rows: int) -> Any:
     if isinstance(y, tuple) and len(y) == n_rows:
-        y = list(y)
-    if getattr(y, "shape", ())[1:] == (1,):
-        y = (
-            by_position(y)[:, 0].alias(label_text(labels_of(y)[0]))
-            if is_frame(y)
-            else y[:, 0]
-        )
-    is_label = isinstance(y, str | int | tuple | np.integer)
-    if table is None and is_label:
+        return list(y)
+    if getattr(y, "shape", ())[1:] != (1,):
+        return y
+    if is_frame(y):
+        return by_position(y)[:, 0].alias(label_text(labels_of(y)[0]))
+    return y[:, 0]
+
+
+def _outcome(estimator: BaseEstimator, table: Any, y: Any, n_rows: int) -> Column:
+    if table is None and is_label(y):
         raise ValueError(f"X has no columns, so y needs a value for each row, not {y!r}.")
     outcome = read_property(estimator, table, y, n_rows)
-    outcome = outcome._replace(name=outcome.name or "y")
-    if not outcome.column_type.pooled:
-        return outcome, outcome
-    cells = (
-        cells_of(table, [position_of(y, labels_of(table))])[0]
-        if is_label
-        else cells_of_values(y, "")
+    return outcome._replace(name=outcome.name or "y")
+
+
+def _are_same(first: Column, second: Column) -> bool:
+    return first.name == second.name and np.array_equal(
+        first.values, second.values, equal_nan=True
     )
-    if not cells.levels:  # numbers that the encoder has met as levels
-        return outcome, Column(outcome.name, ColumnType("number"), cells.values)
-    levels = ColumnType("category", levels=tuple(cells.levels))
-    return outcome, Column(outcome.name, levels, cells.values)
+
+
+def _unpooled(outcome: Column, table: Any, y: Any) -> Column:
+    """Return the outcome with the names of its rare levels too."""
+    if not outcome.column_type.pooled:
+        return outcome
+    if is_label(y):
+        (cells,) = cells_of(table, [position_of(y, labels_of(table))])
+    else:
+        cells = cells_of_values(y, "")
+    # Numbers that the encoder has met as levels have none here.
+    kind = "category" if cells.levels else "number"
+    return Column(outcome.name, ColumnType(kind, levels=tuple(cells.levels)), cells.values)
 
 
 def _as_table(X: Any) -> Any:

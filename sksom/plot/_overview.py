@@ -119,7 +119,7 @@ def _outcome(estimator: BaseEstimator, X: Any, y: Any) -> MapDisplay:
     few = len(distinct) <= MOST_CLASSES
     classes = column.column_type.has_levels or column.is_flag
     if not (few and classes) or np.ndim(y) == 0 or isinstance(y, tuple):
-        plane = plane_of_rows(column, units, grid.n_units)
+        plane = plane_of_rows(column._replace(name=column.name or "y"), units, grid.n_units)
         return PropertyDisplay.of_plane(plane, grid)
     counts, names, title = class_counts(estimator, X, y)
     return ClassDisplay(counts, names, name=title, topology=grid.topology)
