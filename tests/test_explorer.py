@@ -194,7 +194,9 @@ def test_whole_numbers_as_the_outcome_are_classes(opened, table, by_label):
 
 def test_an_outcome_is_listed_with_its_rare_levels(opened, table):
     streets = ["Elm", "Oak", *table.town[2:]]
-    page = opened(explore(clustered(table)[0], table, streets))
+    model = clustered(table)[0]
+    assert opened(explore(model, table, streets)).read("listed", "data.c1") == streets
+    page = opened(explore(model, table.assign(street=streets), "street", columns=[]))
     assert page.read("listed", "data.c1") == streets
 
 
@@ -333,8 +335,11 @@ def test_a_deep_map_shows_images_with_their_names(opened, tmp_path, digits):
     assert (
         page.page.locator("figure img").first.evaluate("image => image.naturalWidth") == 8
     )
-    page.find("<B>00")
-    page.shows(f"On unit {units[0]}")
+    for typed in ("<b>00", "<B>00"):
+        page.find("none")
+        page.shows("No such image")
+        page.find(typed)
+        page.shows(f"On unit {units[0]}")
     frame = pd.DataFrame({"file": np.tile(som.paths_, 2)})
     model = make_pipeline(FunctionTransformer(lambda rows: rows["file"]), som)
     assert "private/" not in explore(model, frame).html
@@ -441,7 +446,8 @@ def test_times_are_found_as_typed_and_odd_rows_are_listed(opened, rng):
     assert page.page.get_by_label("Colour by").locator("option", has_text="0").count() == 1
     for typed, label in [
         ("2020-01-02 00:00:00",) * 2,
-        ("2020-01-02T01:00", "2020-01-02 01:00:00"),
+        ("2020-01-02 01:00", "2020-01-02 01:00:00"),
+        ("2020-01-02T00:00", "2020-01-02 00:00:00"),
     ]:
         page.find(typed)
         assert page.read("listed", "data.index")[0] == label
