@@ -7,7 +7,7 @@ import torch
 
 from benchmarks import data, peers
 from benchmarks.speed import compare_fits
-from sksom._backends.devices import find_device
+from sksom._base.devices import find_device
 
 WORKLOADS = {
     "30x30": (500_000, 32, 30),

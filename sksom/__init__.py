@@ -1,13 +1,13 @@
 """Energy-based self-organizing maps for scikit-learn."""
 
 from sksom import inspection, metrics, plot
+from sksom._classifier.estimator import SOMClassifier
+from sksom._clusterer.estimator import SOMClusterer
+from sksom._detector.estimator import SOMOutlierDetector
 from sksom._encoding.encoder import TableEncoder
 from sksom._explorer.explorer import Explorer, explore
-from sksom._meta.classifier import SOMClassifier
-from sksom._meta.cluster import SOMClusterer
-from sksom._meta.imputer import SOMImputer
-from sksom._meta.outlier.estimator import SOMOutlierDetector
-from sksom._meta.regressor import SOMRegressor
+from sksom._imputer.estimator import SOMImputer
+from sksom._regressor.estimator import SOMRegressor
 from sksom._restmap.estimator import ReSTMap
 from sksom._socom.estimator import SOCOMClusterer
 

@@ -16,10 +16,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from sksom._core.types import Array
-from sksom._input.containers import is_frame, new_frame
-from sksom._meta.unwrap import fitted_map
-from sksom._profiles import (
+from sksom._base.types import Array
+from sksom._describing.profiles import (
     Trait,
     cluster_traits,
     read_columns,
@@ -29,6 +27,8 @@ from sksom._profiles import (
     units_of,
     without_repeats,
 )
+from sksom._input.containers import is_frame, new_frame
+from sksom._wrapping.unwrap import fitted_map
 
 __all__ = ["describe_clusters", "describe_units"]
 

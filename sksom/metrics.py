@@ -23,18 +23,18 @@ from sklearn.utils import (
     gen_batches,
 )
 
-from sksom._core.table import Table
-from sksom._core.types import Array
+from sksom._base.table import Table
+from sksom._base.types import Array
 from sksom._encoding.encoder import TableEncoder
 from sksom._input.containers import pick_rows
-from sksom._meta.unwrap import (
+from sksom._restmap.fitted_map import FittedMap
+from sksom._wrapping.unwrap import (
     fitted_map,
     outermost,
     rows_for,
     seeded_clone,
     trained_columns,
 )
-from sksom._restmap.fitted_map import FittedMap
 
 __all__ = [
     "cluster_stability",

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from sksom._backends.devices import find_device
+from sksom._base.devices import find_device
 
 
 @pytest.fixture

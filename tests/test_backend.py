@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sksom._backends.array.host import NumpyArrays
 from sksom._backends.array.rows import ArrayRows
 from sksom._backends.numba.rows import NumbaRows
-from sksom._backends.threads import workers
-from sksom._core.energy import Objective
-from sksom._core.grid import Grid
-from sksom._core.metric import METRICS
+from sksom._base.threads import workers
+from sksom._model.energy import Objective
+from sksom._model.grid import Grid
+from sksom._model.metric import METRICS
 
 CASES = [
     *itertools.product(

@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 
 from sksom._backends.array.smoothing import Smoother
 from sksom._backends.array.torch import TorchArrays
-from sksom._core.grid import Grid
+from sksom._model.grid import Grid
 from sksom._socom.nn.augmentations import make_augmentation
 from sksom._socom.nn.loss import contrastive_loss, map_loss
 from sksom._socom.nn.small_maps import speed_up_small_maps

@@ -11,9 +11,9 @@ from sklearn.model_selection import GridSearchCV
 
 from sksom import ReSTMap
 from sksom._backends.numba.rows import NumbaRows
-from sksom._backends.threads import Workers
-from sksom._core.metric import METRICS
-from sksom._core.unit_stats import UnitStats
+from sksom._base.threads import Workers
+from sksom._density.unit_stats import UnitStats
+from sksom._model.metric import METRICS
 
 
 @pytest.mark.parametrize("n_features", [1, 3, 10, 90])

@@ -66,7 +66,7 @@ def test_a_rejected_batch_leaves_the_model_as_it_was(estimator, batch):
 def test_a_detector_interrupted_after_its_map_has_learned(monkeypatch):
     detector = SOMOutlierDetector(random_state=0).partial_fit(X)
     before = detector.decision_function(X)
-    monkeypatch.setattr("sksom._meta.outlier.drift.with_map", lambda *_: _thread.exit())
+    monkeypatch.setattr("sksom._detector.drift.with_map", lambda *_: _thread.exit())
     with pytest.raises(SystemExit):
         detector.partial_fit(X[:20] + 0.01)
     assert_array_equal(detector.decision_function(X), before)

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 from sksom import ReSTMap
 from sksom._backends.numba import kernels
-from sksom._core.grid import Grid
+from sksom._model.grid import Grid
 
 
 def gaussian_matrix(grid, radius):

@@ -303,7 +303,7 @@ def test_a_search_takes_them(folder):
 
 
 def test_a_wrapper_alone_gives_files_to_a_deep_map(folder, monkeypatch):
-    monkeypatch.setattr("sksom._meta.base.SOCOMClusterer", tiny)
+    monkeypatch.setattr("sksom._wrapping.base.SOCOMClusterer", tiny)
     for X in [folder, sorted(folder.rglob("*.png"))]:
         assert len(SOMClusterer(n_clusters=2).fit(X).estimator_.paths_) == 40
     with pytest.raises(ValueError, match="stream of images"):

@@ -10,10 +10,10 @@ from sklearn.datasets import load_iris, make_blobs
 
 from sksom import ReSTMap, SOMClassifier, SOMClusterer, SOMOutlierDetector, metrics
 from sksom._backends.engine import Engine
-from sksom._core.energy import Objective
-from sksom._core.grid import Grid
-from sksom._core.metric import METRICS
 from sksom._input.tabular import as_checked
+from sksom._model.energy import Objective
+from sksom._model.grid import Grid
+from sksom._model.metric import METRICS
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 

@@ -51,7 +51,7 @@ def test_a_forked_process_can_fit():
 def test_a_joblib_worker_takes_its_share_where_blas_cannot_be_seen():
     """threadpoolctl does not know Accelerate, on macOS."""
     code = """
-from sksom._backends import threads
+from sksom._base import threads
 threads._n_cores = lambda: 8
 found = threads._libraries().select(user_api="openmp")
 threads._libraries = lambda: found

@@ -11,10 +11,10 @@ from sklearn.datasets import make_blobs
 from sksom import ReSTMap, metrics
 from sksom._backends.engine import Engine
 from sksom._backends.numba.rows import NumbaRows
-from sksom._backends.threads import workers
-from sksom._core.energy import Objective
-from sksom._core.metric import METRICS
+from sksom._base.threads import workers
 from sksom._input.tabular import as_checked
+from sksom._model.energy import Objective
+from sksom._model.metric import METRICS
 
 ERRORS = metrics.quantization_error, metrics.topographic_error
 
@@ -148,7 +148,7 @@ def test_a_large_map_loses_little_by_its_estimates(rng, monkeypatch, kind):
     X = X.astype(np.float32)
     X, held_out = X[:20_000], X[20_000:]
     estimated = ReSTMap((41, 41), random_state=0).fit(X)
-    monkeypatch.setattr("sksom._core.train_config._LARGE_MAP_UNITS", np.inf)
+    monkeypatch.setattr("sksom._restmap.train_config._LARGE_MAP_UNITS", np.inf)
     exact = ReSTMap((41, 41), random_state=0).fit(X)
     qe, te = ([error(som, held_out) for som in (estimated, exact)] for error in ERRORS)
     assert qe[1] != qe[0] < 1.01 * qe[1]
@@ -188,7 +188,7 @@ def test_sampled_moments_give_each_cluster_its_share(rng):
 def test_a_coarse_grid_orders_the_map_as_well(rng, monkeypatch, options):
     X, held_out = np.split(sheets(rng, 12_000, 12)[0].astype(np.float32), [9000])
     coarse = ReSTMap((26, 35), random_state=0, **options).fit(X)
-    monkeypatch.setattr("sksom._core.train_config._COARSE_UNITS", np.inf)
+    monkeypatch.setattr("sksom._restmap.train_config._COARSE_UNITS", np.inf)
     fine = ReSTMap((26, 35), random_state=0, **options).fit(X)
     qe, te = ([error(som, held_out) for som in (coarse, fine)] for error in ERRORS)
     assert qe[0] != qe[1] == pytest.approx(qe[0], rel=0.03)
@@ -200,7 +200,7 @@ def test_a_fit_that_stops_on_a_coarse_grid_gives_the_whole_map(rng, monkeypatch)
     def five_steps(self, steps, snapshot):
         return itertools.islice(steps, 5)
 
-    monkeypatch.setattr("sksom._callbacks.Watch.steps", five_steps)
+    monkeypatch.setattr("sksom._base.callbacks.Watch.steps", five_steps)
     X = sheets(rng, 5000, 4)[0]
     som = ReSTMap((30, 30), random_state=0).fit(X)
     assert len(np.unique(som.prototypes_, axis=0)) == len(som.selectivities_) == 900

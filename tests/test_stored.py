@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_regressor
 
 from sksom import ReSTMap, SOMOutlierDetector
-from sksom._base import FORMAT_VERSION
+from sksom._base.estimator import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "stored"
 
@@ -58,7 +58,7 @@ def test_a_large_wide_map_is_packed_as_far_as_its_noise_allows(monkeypatch, rng,
     X = rng.normal(size=(4000, 8)) @ rng.normal(size=(8, 450))
     X, new = np.split(X + rng.normal(0, noise, X.shape), [3600])
     packed = ReSTMap(max_iter=5).fit(X)
-    monkeypatch.setattr("sksom._core.packing._LEAST_VALUES", np.inf)
+    monkeypatch.setattr("sksom._density.packing._LEAST_VALUES", np.inf)
     whole, stored = clone(packed).fit(X), pickle.dumps(packed)
     assert packed._packed.codes.dtype == (np.int8 if noise == 1 else np.int16)
     assert len(stored) < len(pickle.dumps(whole)) / 5
@@ -95,7 +95,7 @@ def test_no_constant_of_the_library_moves_a_fitted_detector(monkeypatch, rng):
     stored = pickle.dumps(SOMOutlierDetector(random_state=0).fit(X))
     before = pickle.loads(stored).decision_function(new)
     for name, module in list(sys.modules.items()):
-        if name.startswith(("sksom._core.", "sksom._meta.", "sksom._restmap.")):
+        if name.startswith(("sksom._density.", "sksom._detector.", "sksom._restmap.")):
             for constant, value in list(vars(module).items()):
                 if constant.isupper() and isinstance(value, int | float):
                     monkeypatch.setattr(module, constant, 2 * value)

@@ -14,9 +14,9 @@ from torch.utils._pytree import tree_leaves
 from sksom import ReSTMap, SOMClusterer, metrics
 from sksom._backends.array import torch as torch_arrays
 from sksom._backends.engine import Engine, Placement
-from sksom._core.energy import Objective
-from sksom._core.metric import METRICS
 from sksom._input.tabular import as_checked
+from sksom._model.energy import Objective
+from sksom._model.metric import METRICS
 from sksom._restmap.fit import Fit
 from sksom._restmap.training_data import data_in_memory
 
@@ -79,7 +79,7 @@ def test_wide_rows_with_copies_get_the_same_density(on_torch, rng, metric):
 
 
 def test_a_coarse_grid_gives_the_same_map(on_torch, monkeypatch):
-    monkeypatch.setattr("sksom._core.train_config._COARSE_UNITS", 1)
+    monkeypatch.setattr("sksom._restmap.train_config._COARSE_UNITS", 1)
     options = {"batch_size": 200, "max_iter": 4, "radius_end": 1.5, "random_state": 0}
     ours, theirs = (
         ReSTMap((12, 14), **options, **place).fit(X) for place in (on_torch, {})

@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits
 from torch import backends, nn
 
 from sksom import ReSTMap, SOCOMClusterer, metrics
-from sksom._backends.torch_state import _operations, plain_torch
+from sksom._base.torch_state import _operations, plain_torch
 
 DIGITS = load_digits()
 IMAGES, ROWS = DIGITS.images[:80], DIGITS.data[:300].astype(np.float32)

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
 from sksom import ReSTMap
-from sksom._core.grid import Grid
-from sksom._core.initialization import initial_prototypes
+from sksom._model.grid import Grid
+from sksom._restmap.initialization import initial_prototypes
 from sksom.metrics import quantization_error, topographic_error
 
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from sksom._backends.threads import Workers
-from sksom._core.activities import Moments
-from sksom._core.arrays import Arrays
-from sksom._core.density import Mixture
-from sksom._core.energy import Objective, Sums
-from sksom._core.types import Array
-from sksom._core.unit_stats import UnitStats
+from sksom._base.arrays import Arrays
+from sksom._base.threads import Workers
+from sksom._base.types import Array
+from sksom._density.mixture import Mixture
+from sksom._density.unit_stats import UnitStats
+from sksom._model.activities import Moments
+from sksom._model.energy import Objective, Sums
 
 
 class BMUs(NamedTuple):

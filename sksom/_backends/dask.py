@@ -16,12 +16,12 @@ from scipy import sparse
 from sksom._backends import Assignment
 from sksom._backends.engine import Engine
 from sksom._backends.stored_rows import cells_beyond
-from sksom._core.activities import Moments
-from sksom._core.energy import Objective, Sums
-from sksom._core.sampling import chances, stratified_shares
-from sksom._core.table import Table
-from sksom._core.types import Array
-from sksom._core.unit_stats import UnitStats
+from sksom._base.sampling import chances, stratified_shares
+from sksom._base.table import Table
+from sksom._base.types import Array
+from sksom._density.unit_stats import UnitStats
+from sksom._model.activities import Moments
+from sksom._model.energy import Objective, Sums
 
 _FAN_IN = 8
 

@@ -10,21 +10,21 @@ from scipy.sparse import issparse
 from sksom._backends import Rows
 from sksom._backends.array.host import NumpyArrays
 from sksom._backends.array.rows import ArrayRows
-from sksom._backends.devices import (
+from sksom._backends.mixed import MixedRows
+from sksom._backends.numba.rows import NumbaRows
+from sksom._backends.numba.search import Pruner
+from sksom._backends.stored_rows import stays_sparse
+from sksom._base.devices import (
     device_for_answers,
     find_device,
     is_tensor,
     on_host,
     require,
 )
-from sksom._backends.mixed import MixedRows
-from sksom._backends.numba.rows import NumbaRows
-from sksom._backends.numba.search import Pruner
-from sksom._backends.stored_rows import stays_sparse
-from sksom._backends.threads import workers
-from sksom._core.metric import Metric
-from sksom._core.table import Table
-from sksom._core.types import Array
+from sksom._base.table import Table
+from sksom._base.threads import workers
+from sksom._base.types import Array
+from sksom._model.metric import Metric
 
 _LEAST_COMPLETE_ROWS = 256
 
@@ -48,7 +48,7 @@ class Engine(NamedTuple):
             common = (self.dtype, self.metric, pool, weights, None, table.has_missing)
             if self.device and not stays_sparse(X):
                 from sksom._backends.array.torch import TorchArrays
-                from sksom._backends.torch_state import plain_torch
+                from sksom._base.torch_state import plain_torch
 
                 xp = TorchArrays(self.dtype, find_device(self.device))
                 with plain_torch(xp.device):

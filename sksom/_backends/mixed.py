@@ -8,10 +8,10 @@ import numpy as np
 
 from sksom._backends import Assignment, BMUs, Rows
 from sksom._backends.stored_rows import StoredRows
-from sksom._core.activities import Moments
-from sksom._core.density import Mixture
-from sksom._core.energy import Objective, Sums
-from sksom._core.types import Array
+from sksom._base.types import Array
+from sksom._density.mixture import Mixture
+from sksom._model.activities import Moments
+from sksom._model.energy import Objective, Sums
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,16 @@ from scipy import sparse
 
 from sksom._backends import Assignment
 from sksom._backends.array.host import NumpyArrays
-from sksom._backends.devices import on_host
-from sksom._backends.row_groups import Members, Padded, dense_row_groups, sparse_row_group
-from sksom._backends.threads import Workers
-from sksom._core.arrays import Arrays, Values
-from sksom._core.extremes import Cells
-from sksom._core.low_rank import EXACT_SIZE
-from sksom._core.metric import Metric
-from sksom._core.missing import filled_from, placed_like
-from sksom._core.types import Array
-from sksom._core.unit_stats import PART_VALUES, RowGroup, UnitStats
+from sksom._base.arrays import Arrays, Values
+from sksom._base.devices import on_host
+from sksom._base.threads import Workers
+from sksom._base.types import Array
+from sksom._density.low_rank import EXACT_SIZE
+from sksom._density.missing import filled_from, placed_like
+from sksom._density.row_groups import Members, Padded, dense_row_groups, sparse_row_group
+from sksom._density.unit_stats import PART_VALUES, RowGroup, UnitStats
+from sksom._model.extremes import Cells
+from sksom._model.metric import Metric
 
 # The most numbers in one temporary array.
 SCRATCH_SIZE = 2**22

@@ -10,8 +10,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils import check_array
 
-from sksom._backends.devices import on_host
-from sksom._core.types import Array
+from sksom._base.devices import on_host
+from sksom._base.types import Array
 from sksom._encoding.text import seconds_of
 from sksom._input.containers import (
     by_position,

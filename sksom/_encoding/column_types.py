@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from sksom._core.types import Array
+from sksom._base.types import Array
 from sksom._encoding.cells import Cells, codes_of
 from sksom._encoding.text import (
     BLANKS,

@@ -10,14 +10,14 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from sksom._base import PublicModule, Stored
-from sksom._core.types import Array
+from sksom._base.estimator import PublicModule, Stored
+from sksom._base.sklearn_compat import check_feature_names_in
+from sksom._base.types import Array
 from sksom._encoding.cells import raw_table
 from sksom._encoding.column_types import ColumnType
 from sksom._encoding.scaling import Scaling
 from sksom._encoding.table_code import Coding, TableCode, fit_code
 from sksom._input.frames import check_names
-from sksom._sklearn_compat import check_feature_names_in
 
 _BY_COLUMN = ("weights", "column_kinds_", "dropped_columns_")
 

@@ -6,7 +6,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from sksom._core.types import Array
+from sksom._base.types import Array
 from sksom._encoding.cells import Cells, codes_of
 from sksom._encoding.column_types import ColumnType
 from sksom._encoding.table_code import Coding, TableCode

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sksom._core.types import Array
+from sksom._base.types import Array
 from sksom._encoding.cells import codes_of
 
 # The distance between the 10% and the 90% quantile of a normal column.

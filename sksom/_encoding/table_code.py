@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from sksom._core.types import Array
+from sksom._base.types import Array
 from sksom._encoding.cells import Cells, cells_of, labels_of
 from sksom._encoding.column_types import ColumnType, infer_types, plain_label
 from sksom._encoding.scaling import Scaling

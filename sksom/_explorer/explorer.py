@@ -9,7 +9,7 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
-from sksom._base import PublicModule, is_auto
+from sksom._base.estimator import PublicModule, is_auto
 from sksom._explorer.listing import listing_of
 from sksom._explorer.placed import placed_rows
 from sksom._explorer.units import unit_tables

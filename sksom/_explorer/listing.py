@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sksom._core.types import Array
+from sksom._base.types import Array
 from sksom._encoding.cells import is_null, labels_of
 from sksom._explorer.placed import Images, PlacedRows
+from sksom._images.thumbnails import thumbnails
 from sksom._input.containers import by_position, is_frame, is_pandas, pick_rows
 from sksom._input.frames import label_text
-from sksom._input.thumbnails import thumbnails
 
 # Unless the user says otherwise, a page lists so many rows, cells or images.
 _MOST_ROWS, _MOST_CELLS, _MOST_IMAGES = 10_000, 300_000, 2000

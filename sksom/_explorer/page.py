@@ -16,10 +16,10 @@ from bokeh.layouts import column, row
 from bokeh.plotting import figure
 from bokeh.resources import INLINE
 
-from sksom._core.grid import Grid
 from sksom._encoding.scaling import LEAST_FLAG_VARIANCE
 from sksom._explorer.listing import Listing
 from sksom._explorer.units import UnitTables
+from sksom._model.grid import Grid
 from sksom.plot._borders import inner_borders
 
 # Map and panel fit side by side on a screen of 1280 pixels, with its scroll bar.

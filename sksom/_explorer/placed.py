@@ -8,19 +8,31 @@ from scipy.sparse import issparse
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator
 
-from sksom._core.table import Table
-from sksom._core.types import Array
+from sksom._base.table import Table
+from sksom._base.types import Array
+from sksom._describing.exemplars import drawable, exemplars
+from sksom._describing.profiles import (
+    Column,
+    is_label,
+    position_of,
+    read_columns,
+    read_property,
+)
+from sksom._detector.estimator import SOMOutlierDetector
 from sksom._encoding.cells import cells_of, cells_of_values, labels_of, raw_table
 from sksom._encoding.column_types import ColumnType
-from sksom._exemplars import drawable, exemplars
+from sksom._images.samples import Samples
 from sksom._input.containers import by_position, in_memory, is_frame
 from sksom._input.frames import label_text
 from sksom._input.image_collections import gathered
-from sksom._input.images import Samples
-from sksom._meta.outlier.estimator import SOMOutlierDetector
-from sksom._meta.unwrap import fitted_map, outermost, preprocess, trained_columns, unwrap
-from sksom._profiles import Column, is_label, position_of, read_columns, read_property
 from sksom._restmap.fitted_map import FittedMap
+from sksom._wrapping.unwrap import (
+    fitted_map,
+    outermost,
+    preprocess,
+    trained_columns,
+    unwrap,
+)
 
 # A row's company is the rows of so many average units, but at most this share of all.
 _COMPANY_UNITS, _MOST_COMPANY, _NEAREST_UNITS = 3, 0.1, 8

@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 
-from sksom._core.sampling import spread_evenly
-from sksom._core.types import Array
+from sksom._base.sampling import spread_evenly
+from sksom._base.types import Array
+from sksom._describing.planes import plane_of_rows, trust_in
+from sksom._describing.profiles import Column, as_outcome, unit_clusters
 from sksom._encoding.cells import codes_of
 from sksom._encoding.column_types import RARE
 from sksom._encoding.scaling import LEAST_FLAG_VARIANCE, Scaling
 from sksom._explorer.placed import PlacedRows
-from sksom._meta.unwrap import outermost
-from sksom._profiles import Column, as_outcome, unit_clusters
+from sksom._wrapping.unwrap import outermost
 from sksom.metrics import u_matrix
 from sksom.plot._borders import middle_units
 from sksom.plot._canvas import robust_limits
-from sksom.plot._unit_values import plane_of_rows, trust_in
 
 _MOST_VALUES = 2**22
 _MOST_CUTS = 30

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sksom._backends.devices import is_tensor, on_host
-from sksom._core.types import Array
-from sksom._sklearn_compat import check_sample_weight
+from sksom._base.devices import is_tensor, on_host
+from sksom._base.sklearn_compat import check_sample_weight
+from sksom._base.types import Array
 
 # From benchmarks/limits.py. Early steps smooth each feature, and the energies of about
 # 100 rows, along the whole of the grid's longer side.

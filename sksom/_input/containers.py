@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sksom._backends.devices import is_instance, is_tensor, on_host
-from sksom._core.types import Array
+from sksom._base.devices import is_instance, is_tensor, on_host
+from sksom._base.sklearn_compat import safe_indexing
+from sksom._base.types import Array
 from sksom._input.checks import working_dtype
 from sksom._input.image_collections import Collection
-from sksom._sklearn_compat import safe_indexing
 
 
 def is_wide_integer(dtype: Any) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from sksom._core.table import Table
-from sksom._core.types import Array
+from sksom._base.table import Table
+from sksom._base.types import Array
 from sksom._input.checks import working_dtype
 from sksom._input.containers import is_frame, is_xarray
 from sksom._input.frames import check_names, frame_values

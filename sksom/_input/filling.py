@@ -7,8 +7,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from sksom._backends.devices import is_tensor, on_host
-from sksom._core.types import Array
+from sksom._base.devices import is_tensor, on_host
+from sksom._base.types import Array
 from sksom._input.containers import (
     by_position,
     is_frame,

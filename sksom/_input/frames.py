@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from sksom._core.types import Array
+from sksom._base.types import Array
 from sksom._input.checks import working_dtype
 from sksom._input.containers import (
     by_position,

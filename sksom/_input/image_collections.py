@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 from sklearn.utils import gen_batches
 
-from sksom._backends.devices import is_instance, is_tensor, on_host
-from sksom._backends.threads import workers
-from sksom._core.types import Array
+from sksom._base.devices import is_instance, is_tensor, on_host
+from sksom._base.threads import workers
+from sksom._base.types import Array
 from sksom._input import image_files
 from sksom._input.image_files import has_image_suffix, is_path
 

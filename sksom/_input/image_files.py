@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sksom._core.types import Array
+from sksom._base.types import Array
 
 if TYPE_CHECKING:
     from PIL.Image import Image

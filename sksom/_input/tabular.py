@@ -8,9 +8,9 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, get_tags
 
-from sksom._backends.devices import is_tensor, on_host
-from sksom._core.table import Table
-from sksom._core.types import Array
+from sksom._base.devices import is_tensor, on_host
+from sksom._base.table import Table
+from sksom._base.types import Array
 from sksom._input.checks import check_magnitude, working_dtype
 from sksom._input.containers import in_memory, indexable_rows, is_frame, is_plain
 from sksom._input.frames import check_names, column_of_numbers, frame_values

@@ -11,21 +11,22 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sksom._backends.engine import Placement
-from sksom._base import PublicModule
-from sksom._callbacks import watching
-from sksom._core.activities import Moments
-from sksom._core.density import Mixture
-from sksom._core.grid import Grid
-from sksom._core.metric import METRICS
-from sksom._core.packing import Packed, directions_of
-from sksom._core.table import Table
-from sksom._core.types import Array
-from sksom._core.unit_stats import UnitStats
+from sksom._base.callbacks import watching
+from sksom._base.estimator import PublicModule
+from sksom._base.sklearn_compat import check_feature_names_in, output_config
+from sksom._base.table import Table
+from sksom._base.types import Array
+from sksom._density.mixture import Mixture
+from sksom._density.packing import Packed, directions_of
+from sksom._density.unit_stats import UnitStats
 from sksom._input.checks import check_weights, working_dtype
 from sksom._input.containers import is_lazy
 from sksom._input.dask import check_lazy
 from sksom._input.tabular import check_table
 from sksom._migrations import upgrade_restmap
+from sksom._model.activities import Moments
+from sksom._model.grid import Grid
+from sksom._model.metric import METRICS
 from sksom._restmap.fit import Checkpoint, Fit
 from sksom._restmap.fitted_map import FittedMap, MapEstimator
 from sksom._restmap.params import CONSTRAINTS
@@ -36,7 +37,6 @@ from sksom._restmap.training_data import (
     data_in_dask,
     data_in_memory,
 )
-from sksom._sklearn_compat import check_feature_names_in, output_config
 
 
 class ReSTMap(TransformerMixin, MapEstimator):

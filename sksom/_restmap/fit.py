@@ -9,18 +9,18 @@ from tqdm import tqdm
 
 from sksom._backends import Assignment
 from sksom._backends.array.host import NumpyArrays
-from sksom._base import is_auto
-from sksom._core.activities import Moments
-from sksom._core.grid import Grid
-from sksom._core.initialization import automatic_shape, initial_prototypes, mean_imputed
-from sksom._core.metric import METRICS
-from sksom._core.train_config import Progress, Step, sample_size
-from sksom._core.types import Array
+from sksom._base.estimator import is_auto
+from sksom._base.types import Array
 from sksom._input.checks import check_bounds, check_grid_shape, check_initial_prototypes
+from sksom._model.activities import Moments
+from sksom._model.grid import Grid
+from sksom._model.metric import METRICS
 from sksom._restmap.fitted_map import FittedMap
+from sksom._restmap.initialization import automatic_shape, initial_prototypes, mean_imputed
 from sksom._restmap.loop import MapState, train
 from sksom._restmap.params import MapParams, make_config
 from sksom._restmap.summary import Summarizer, Summary
+from sksom._restmap.train_config import Progress, Step, sample_size
 from sksom._restmap.training_data import TrainingData
 
 _STREAM_HISTORY_STEPS = 10_000

@@ -11,19 +11,19 @@ import numpy as np
 from scipy.sparse import issparse
 
 from sksom._backends import BMUs, Rows
-from sksom._backends.devices import on_host
 from sksom._backends.engine import Placement
-from sksom._base import Estimator
-from sksom._core.density import Mixture
-from sksom._core.energy import Objective
-from sksom._core.grid import Grid
-from sksom._core.metric import Metric
-from sksom._core.table import Table
-from sksom._core.types import Array
+from sksom._base.devices import on_host
+from sksom._base.estimator import Estimator
+from sksom._base.table import Table
+from sksom._base.types import Array
+from sksom._density.mixture import Mixture
 from sksom._input.checks import working_dtype
 from sksom._input.containers import refuse_lazy
 from sksom._input.dask import check_chunk, map_parts, map_rows
 from sksom._input.filling import filled_like
+from sksom._model.energy import Objective
+from sksom._model.grid import Grid
+from sksom._model.metric import Metric
 from sksom._restmap.imputation import completions, fill_missing
 
 Options = ParamSpec("Options")

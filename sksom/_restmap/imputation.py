@@ -8,13 +8,13 @@ from scipy import sparse
 from sklearn.utils import gen_batches
 
 from sksom._backends import Rows
-from sksom._backends.numba.conditioning import conditioned
 from sksom._backends.stored_rows import SCRATCH_SIZE
-from sksom._core.density import Mixture
-from sksom._core.metric import Metric
-from sksom._core.missing import Completion, complete
-from sksom._core.sphere import Extent
-from sksom._core.types import Array
+from sksom._base.types import Array
+from sksom._density.conditioning import conditioned
+from sksom._density.missing import Completion, complete
+from sksom._density.mixture import Mixture
+from sksom._model.metric import Metric
+from sksom._model.sphere import Extent
 
 _USUAL_UNITS = 7
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from sksom._backends import Rows, TrainingRows
-from sksom._core.activities import Moments
-from sksom._core.arrays import Arrays, Values, module_of
-from sksom._core.energy import Objective
-from sksom._core.grid import Grid
-from sksom._core.metric import Metric
-from sksom._core.solvers import SOLVERS, Pace
-from sksom._core.train_config import Progress, Step, TrainConfig
+from sksom._base.arrays import Arrays, Values, module_of
+from sksom._model.activities import Moments
+from sksom._model.energy import Objective
+from sksom._model.grid import Grid
+from sksom._model.metric import Metric
+from sksom._restmap.solvers import SOLVERS, Pace
+from sksom._restmap.train_config import Progress, Step, TrainConfig
 
 # With adaptation_rate="auto", the moments average over about this many rows.
 _MOMENT_ROWS = 1000

@@ -6,14 +6,14 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sksom._base import unless_auto
-from sksom._core.grid import Grid
-from sksom._core.metric import METRICS
-from sksom._core.schedule import Schedule
-from sksom._core.solvers import SOLVERS
-from sksom._core.train_config import TrainConfig
+from sksom._base.estimator import unless_auto
+from sksom._base.sklearn_compat import Interval, StrOptions
 from sksom._input.checks import check_phases
-from sksom._sklearn_compat import Interval, StrOptions
+from sksom._model.grid import Grid
+from sksom._model.metric import METRICS
+from sksom._model.schedule import Schedule
+from sksom._restmap.solvers import SOLVERS
+from sksom._restmap.train_config import TrainConfig
 
 AUTO = StrOptions({"auto"})
 COUNT = Interval(Integral, 1, None, closed="left")

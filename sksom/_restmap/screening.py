@@ -6,17 +6,17 @@ import numpy as np
 
 from sksom._backends import Rows
 from sksom._backends.stored_rows import cells_beyond
-from sksom._core.extremes import (
+from sksom._base.sampling import Sampler
+from sksom._base.table import Table
+from sksom._base.types import Array
+from sksom._model.extremes import (
     extreme_limits,
     fences_of_range,
     fences_of_sample,
     mode_rows,
     suspect_limits,
 )
-from sksom._core.sampling import Sampler
-from sksom._core.table import Table
-from sksom._core.train_config import sample_size
-from sksom._core.types import Array
+from sksom._restmap.train_config import sample_size
 
 # The columns are inspected in a sample of about this many values.
 _INSPECTED_VALUES, _LEAST_INSPECTED_ROWS = 2**18, 32

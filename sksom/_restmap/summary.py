@@ -7,13 +7,13 @@ import numpy as np
 from sksom._backends import Assignment
 from sksom._backends.array.host import NumpyArrays
 from sksom._backends.stored_rows import SCRATCH_SIZE, StoredRows
-from sksom._core.covariances import estimate_covariances
-from sksom._core.density import Mixture, build_mixture, unit_means
-from sksom._core.grid import Grid
-from sksom._core.metric import Metric
-from sksom._core.packing import Packed, pack
-from sksom._core.types import Array
-from sksom._core.unit_stats import UnitStats
+from sksom._base.types import Array
+from sksom._density.covariances import estimate_covariances
+from sksom._density.mixture import Mixture, build_mixture, unit_means
+from sksom._density.packing import Packed, pack
+from sksom._density.unit_stats import UnitStats
+from sksom._model.grid import Grid
+from sksom._model.metric import Metric
 from sksom._restmap.training_data import TrainingData
 
 # In a stream, the density may lag behind by this share of the rows that it remembers.

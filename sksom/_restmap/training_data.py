@@ -9,13 +9,13 @@ import numpy as np
 from sksom._backends import Rows, TrainingRows
 from sksom._backends.engine import Engine
 from sksom._backends.stored_rows import stays_sparse
-from sksom._base import is_auto
-from sksom._core.initialization import automatic_size
-from sksom._core.sampling import Sampler
-from sksom._core.table import Table
-from sksom._core.types import Array
+from sksom._base.estimator import is_auto
+from sksom._base.sampling import Sampler
+from sksom._base.table import Table
+from sksom._base.types import Array
 from sksom._input.checks import check_grid_shape, check_total_weight
 from sksom._input.dask import check_chunk
+from sksom._restmap.initialization import automatic_size
 from sksom._restmap.screening import (
     Screening,
     StreamPast,

@@ -8,10 +8,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sksom._backends.devices import require
-from sksom._core.table import Table
-from sksom._core.types import Array
-from sksom._input.images import Samples
+from sksom._base.devices import require
+from sksom._base.table import Table
+from sksom._base.types import Array
+from sksom._images.samples import Samples
 from sksom._socom.gallery import Space
 from sksom._socom.network import Encoded, Network
 

@@ -15,21 +15,21 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from sksom._backends.devices import require
-from sksom._base import PublicModule, is_auto, unless_auto
-from sksom._callbacks import Watch, watching
-from sksom._core.grid import Grid
-from sksom._core.table import Table
-from sksom._core.types import Array
+from sksom._base.callbacks import Watch, watching
+from sksom._base.devices import require
+from sksom._base.estimator import PublicModule, is_auto, unless_auto
+from sksom._base.sklearn_compat import check_feature_names_in
+from sksom._base.table import Table
+from sksom._base.types import Array
+from sksom._clustering.unit_clusters import TreeMixin, UnitTree, unit_tree
+from sksom._images.kinds import kind_of
+from sksom._images.samples import Form, Samples, later_samples, training_samples
 from sksom._input.checks import check_grid_shape
-from sksom._input.image_kinds import kind_of
-from sksom._input.images import Form, Samples, later_samples, training_samples
 from sksom._input.tabular import check_columns, check_samples
 from sksom._migrations import upgrade_socom
+from sksom._model.grid import Grid
 from sksom._restmap.estimator import ReSTMap
 from sksom._restmap.fitted_map import DeepMapEstimator, EncoderInput, FittedMap
-from sksom._restmap.unit_clusters import TreeMixin, UnitTree, unit_tree
-from sksom._sklearn_compat import check_feature_names_in
 from sksom._socom.embedder import Embedder, as_table, cache_of, file_versions
 from sksom._socom.gallery import ODD_SHARE, Space, nearest
 from sksom._socom.level_groups import LevelGroups

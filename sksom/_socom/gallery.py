@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import gen_batches
 
-from sksom._core.sampling import spread_evenly
-from sksom._core.types import Array
+from sksom._base.sampling import spread_evenly
+from sksom._base.types import Array
 
 # Sharp images lie far from the centre, and blurred ones near it. This power of that
 # distance is divided out.

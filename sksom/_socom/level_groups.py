@@ -13,8 +13,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 from scipy.special import bdtr
 
-from sksom._core.sampling import spread_evenly
-from sksom._core.types import Array
+from sksom._base.sampling import spread_evenly
+from sksom._base.types import Array
 
 _MOST_COMPARED, _MOST_PIECES, _LEAST_IMAGES = 2000, 24, 10
 # As a share of the range. It hides the steps between few levels, and merges near copies.

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sksom._core.types import Array
+from sksom._base.types import Array
 from sksom._socom.level_groups import LevelGroups
 from sksom._socom.params import Design
 

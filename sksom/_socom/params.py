@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from tqdm import tqdm
 
-from sksom._base import is_auto, unless_auto
-from sksom._core.grid import Grid
-from sksom._core.schedule import Schedule
-from sksom._input.images import Form, Samples
+from sksom._base.estimator import is_auto, unless_auto
+from sksom._base.sklearn_compat import HasMethods, Interval, StrOptions
+from sksom._images.samples import Form, Samples
+from sksom._model.grid import Grid
+from sksom._model.schedule import Schedule
 from sksom._restmap.params import AUTO, COUNT, NON_NEGATIVE, POSITIVE, radius_range
 from sksom._restmap.params import CONSTRAINTS as MAP_CONSTRAINTS
-from sksom._sklearn_compat import HasMethods, Interval, StrOptions
 
 _SHARED = "topology radius_start radius_end assign learning_rate random_state"
 CONSTRAINTS: dict[str, list[Any]] = {

@@ -9,10 +9,10 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from sklearn.base import BaseEstimator
 
-from sksom._base import is_auto
-from sksom._core.grid import Grid
-from sksom._core.types import Array
-from sksom._profiles import unit_clusters
+from sksom._base.estimator import is_auto
+from sksom._base.types import Array
+from sksom._describing.profiles import unit_clusters
+from sksom._model.grid import Grid
 from sksom.plot._canvas import PLAIN_TEXT, Display, draw_segments, encode_labels
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import column_or_1d
 
-from sksom._core.grid import Grid
-from sksom._core.types import Array
+from sksom._base.types import Array
+from sksom._model.grid import Grid
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

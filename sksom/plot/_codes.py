@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksom._core.types import Array
-from sksom._meta.unwrap import fitted_map, table_code
+from sksom._base.types import Array
+from sksom._describing.planes import Plane, most_telling, planes_of
+from sksom._wrapping.unwrap import fitted_map, table_code
 from sksom.plot._borders import MapDisplay, clusters_to_draw
 from sksom.plot._canvas import PLAIN_TEXT, add_legend, draw_cells, draw_segments, grid_of
-from sksom.plot._unit_values import Plane, most_telling, planes_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,10 +11,10 @@ from scipy.cluster.hierarchy import dendrogram
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
-from sksom._core.cluster_tree import cut_tree
-from sksom._core.grouping import numbered_by_size
-from sksom._meta.unwrap import outermost
-from sksom._restmap.unit_clusters import tree_of
+from sksom._clustering.cluster_tree import cut_tree
+from sksom._clustering.grouping import numbered_by_size
+from sksom._clustering.unit_clusters import tree_of
+from sksom._wrapping.unwrap import outermost
 from sksom.plot._canvas import Display, add_legend, draw_segments
 
 if TYPE_CHECKING:

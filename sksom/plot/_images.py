@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
-from sksom._core.table import Table
-from sksom._core.types import Array
-from sksom._exemplars import drawable, exemplars
+from sksom._base.table import Table
+from sksom._base.types import Array
+from sksom._describing.exemplars import drawable, exemplars
+from sksom._images.thumbnails import thumbnails
 from sksom._input.image_collections import gathered
-from sksom._input.thumbnails import thumbnails
-from sksom._meta.unwrap import fitted_map, unwrap
 from sksom._restmap.fitted_map import FittedMap
+from sksom._wrapping.unwrap import fitted_map, unwrap
 from sksom.plot._canvas import Display, add_colorbar, grid_of, label_grid
 
 if TYPE_CHECKING:

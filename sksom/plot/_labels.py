@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier
 
-from sksom._core.types import Array
-from sksom._meta.unwrap import fitted_map, outermost
-from sksom._profiles import read_property, units_of, without_unlabeled
+from sksom._base.types import Array
+from sksom._describing.profiles import read_property, units_of, without_unlabeled
+from sksom._wrapping.unwrap import fitted_map, outermost
 from sksom.metrics import u_matrix
 from sksom.plot._borders import MapDisplay, clusters_to_draw
 from sksom.plot._canvas import (

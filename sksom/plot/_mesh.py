@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksom._core.initialization import principal_axes
-from sksom._meta.unwrap import feature_names, fitted_map, trained_columns
+from sksom._restmap.initialization import principal_axes
+from sksom._wrapping.unwrap import feature_names, fitted_map, trained_columns
 from sksom.plot._canvas import PLAIN_TEXT, Display, draw_segments, grid_of
 
 if TYPE_CHECKING:

@@ -9,9 +9,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier
 
+from sksom._describing.planes import Plane, most_telling, plane_of_rows, planes_of
+from sksom._describing.profiles import (
+    MOST_CLASSES,
+    as_outcome,
+    read_columns,
+    read_property,
+    units_of,
+)
 from sksom._input.image_collections import gathered
-from sksom._meta.unwrap import fitted_map, outermost, preprocess, trained_columns, unwrap
-from sksom._profiles import MOST_CLASSES, as_outcome, read_columns, read_property, units_of
+from sksom._wrapping.unwrap import (
+    fitted_map,
+    outermost,
+    preprocess,
+    trained_columns,
+    unwrap,
+)
 from sksom.metrics import u_matrix
 from sksom.plot._borders import MapDisplay, clusters_to_draw
 from sksom.plot._canvas import PanelDisplay
@@ -19,7 +32,6 @@ from sksom.plot._images import ExemplarDisplay
 from sksom.plot._labels import ClassDisplay, ClusterDisplay, class_counts
 from sksom.plot._planes import PropertyDisplay
 from sksom.plot._training import HistoryDisplay
-from sksom.plot._unit_values import Plane, most_telling, plane_of_rows, planes_of
 from sksom.plot._values import HitsDisplay, UMatrixDisplay, hits_of
 
 if TYPE_CHECKING:

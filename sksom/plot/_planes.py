@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksom._core.types import Array
-from sksom._meta.unwrap import fitted_map
-from sksom._profiles import read_property, units_of
+from sksom._base.types import Array
+from sksom._describing.planes import Plane, plane_of_rows, planes_of, trust_in
+from sksom._describing.profiles import read_property, units_of
+from sksom._wrapping.unwrap import fitted_map
 from sksom.plot._borders import MapDisplay, clusters_to_draw
 from sksom.plot._canvas import (
     PanelDisplay,
@@ -23,12 +24,11 @@ from sksom.plot._canvas import (
     set_robust_limits,
     wrapped,
 )
-from sksom.plot._unit_values import Plane, plane_of_rows, planes_of, trust_in
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from sksom._core.grid import Grid
+    from sksom._model.grid import Grid
 
 _MOST_PLANES = 64
 _DAY = 86_400

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksom._meta.unwrap import input_labels
-from sksom._profiles import (
+from sksom._describing.profiles import (
     Trait,
     cluster_traits,
     position_of,
     telling_traits,
     without_repeats,
 )
+from sksom._wrapping.unwrap import input_labels
 from sksom.plot._canvas import PLAIN_TEXT, Display, wrapped
 
 if TYPE_CHECKING:

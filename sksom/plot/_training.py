@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
-from sksom._core.types import Array
-from sksom._meta.unwrap import fitted_map, trained_columns
+from sksom._base.types import Array
+from sksom._wrapping.unwrap import fitted_map, trained_columns
 from sksom.plot._canvas import Display
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksom._core.types import Array
-from sksom._meta.unwrap import fitted_map, trained_columns
+from sksom._base.types import Array
+from sksom._wrapping.unwrap import fitted_map, trained_columns
 from sksom.metrics import hit_counts, u_matrix
 from sksom.plot._borders import MapDisplay, clusters_to_draw
 from sksom.plot._canvas import (

@@ -19,7 +19,7 @@ from sksom import (
     SOMRegressor,
     TableEncoder,
 )
-from sksom._base import FORMAT_VERSION
+from sksom._base.estimator import FORMAT_VERSION
 
 METHODS = (
     "predict predict_proba transform energy score_samples decision_function explain impute"
@@ -45,7 +45,7 @@ def shallow():
 def wide():
     """A packed density, and rows that a stream has not yet absorbed."""
     X = np.tile(load_digits().data[:400], 2)[:, 10:80].astype(np.float32)
-    with mock.patch("sksom._core.packing._LEAST_VALUES", 0):
+    with mock.patch("sksom._density.packing._LEAST_VALUES", 0):
         som = ReSTMap((2, 2), random_state=0).fit(X).partial_fit(X[:1])
     assert som._packed
     assert som._backlog.batches

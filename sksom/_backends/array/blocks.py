@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sksom._core.arrays import Arrays, Values, in_double, module_of
-from sksom._core.types import Array
+from sksom._base.arrays import Arrays, Values, in_double, module_of
+from sksom._base.types import Array
 
 
 class Codebook:

@@ -8,10 +8,10 @@ from scipy.sparse import diags_array
 from scipy.special import logsumexp
 
 from sksom._backends.array.blocks import Codebook, DenseBlock
-from sksom._backends.indexing import group_by_unit
-from sksom._core.arrays import Values
-from sksom._core.density import Mixture
-from sksom._core.types import Array
+from sksom._base.arrays import Values
+from sksom._base.indexing import group_by_unit
+from sksom._base.types import Array
+from sksom._density.mixture import Mixture
 
 
 def dense_log_density(

@@ -3,9 +3,9 @@
 import numpy as np
 
 from sksom._backends.array.smoothing import Smoother, bands
-from sksom._core.arrays import Arrays, Values
-from sksom._core.energy import Objective
-from sksom._core.types import Array
+from sksom._base.arrays import Arrays, Values
+from sksom._base.types import Array
+from sksom._model.energy import Objective
 
 
 class BlockEnergy:

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from sksom._backends.threads import Workers
-from sksom._core.arrays import Values
-from sksom._core.types import Array
+from sksom._base.arrays import Values
+from sksom._base.threads import Workers
+from sksom._base.types import Array
 
 
 class NumpyArrays:

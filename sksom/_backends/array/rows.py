@@ -25,18 +25,18 @@ from sksom._backends.array.blocks import (
 )
 from sksom._backends.array.density import dense_log_density, sparse_log_density
 from sksom._backends.array.energy import BlockEnergy
-from sksom._backends.array.statistics import bit_multipliers, standardized
-from sksom._backends.devices import on_host
-from sksom._backends.row_groups import Members, Spread, row_groups
 from sksom._backends.stored_rows import StoredRows, center_of, stays_sparse
-from sksom._core.activities import Moments
-from sksom._core.arrays import Arrays, Values, in_double, like, module_of
-from sksom._core.density import Mixture
-from sksom._core.energy import Objective, Sums
-from sksom._core.low_rank import compress
-from sksom._core.missing import placed_like
-from sksom._core.types import Array
-from sksom._core.unit_stats import UnitStats
+from sksom._base.arrays import Arrays, Values, in_double, like, module_of
+from sksom._base.devices import on_host
+from sksom._base.types import Array
+from sksom._density.device_groups import bit_multipliers, standardized
+from sksom._density.low_rank import compress
+from sksom._density.missing import placed_like
+from sksom._density.mixture import Mixture
+from sksom._density.row_groups import Members, Spread, row_groups
+from sksom._density.unit_stats import UnitStats
+from sksom._model.activities import Moments
+from sksom._model.energy import Objective, Sums
 
 # Single precision must resolve this share of the squared distances between prototypes.
 _RESOLUTION = 0.01

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 from scipy.linalg import toeplitz
 
-from sksom._core.arrays import Arrays, Values, module_of
-from sksom._core.grid import Neighborhood
-from sksom._core.types import Array
+from sksom._base.arrays import Arrays, Values, module_of
+from sksom._base.types import Array
+from sksom._model.grid import Neighborhood
 
 
 def bands(neighborhood: Neighborhood, dtype: np.dtype) -> list[Array]:

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sksom._backends.threads import Workers
-from sksom._core.arrays import Values
-from sksom._core.types import Array
+from sksom._base.arrays import Values
+from sksom._base.threads import Workers
+from sksom._base.types import Array
 
 # A CPU is fastest on blocks that stay in its cache.
 _CPU_BLOCK_VALUES = 2**19

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sksom._backends.jit import kernel
-from sksom._core.grid import Neighborhood
-from sksom._core.types import Array
+from sksom._base.jit import kernel
+from sksom._base.types import Array
+from sksom._model.grid import Neighborhood
 
 # Values closer than this, relatively, are tied, and the lowest unit wins. Rounding
 # would otherwise choose between prototypes that have converged on the same point.

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sksom._backends.jit import kernel
-from sksom._core.types import Array
+from sksom._base.jit import kernel
+from sksom._base.types import Array
 
 # As in the full search: closer values are tied, and the lowest unit wins.
 _TIE = 1e-10

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sksom._backends.jit import kernel
 from sksom._backends.numba.kernels import Span
-from sksom._core.grid import Neighborhood
-from sksom._core.types import Array
+from sksom._base.jit import kernel
+from sksom._base.types import Array
+from sksom._model.grid import Neighborhood
 
 # A BMU pulls on no unit whose neighbourhood weight is smaller.
 _FAINTEST_PULL = 1e-6

@@ -12,20 +12,20 @@ import numpy as np
 
 from sksom._backends import Assignment, BMUs
 from sksom._backends.array.rows import ArrayRows
-from sksom._backends.indexing import group_by_unit
-from sksom._backends.jit import read_only
 from sksom._backends.numba import kernels
-from sksom._backends.numba.density import fill_log_density, read_only_mixture
 from sksom._backends.numba.pulls import Pulls, add_pulls, choose_bmus
 from sksom._backends.numba.search import Pruner, Search
 from sksom._backends.stored_rows import SCRATCH_SIZE, StoredRows, center_of
-from sksom._core.activities import Moments
-from sksom._core.density import Mixture
-from sksom._core.energy import Objective, Sums
-from sksom._core.grid import Grid, Neighborhood
-from sksom._core.metric import METRICS
-from sksom._core.sampling import Sampler
-from sksom._core.types import Array
+from sksom._base.indexing import group_by_unit
+from sksom._base.jit import read_only
+from sksom._base.sampling import Sampler
+from sksom._base.types import Array
+from sksom._density.kernels import fill_log_density, read_only_mixture
+from sksom._density.mixture import Mixture
+from sksom._model.activities import Moments
+from sksom._model.energy import Objective, Sums
+from sksom._model.grid import Grid, Neighborhood
+from sksom._model.metric import METRICS
 
 # Multiplications in one task: enough to repay a thread, few enough to stop on Ctrl-C.
 _LEAST_WORK, _MOST_WORK = 2**24, 2**30

@@ -8,13 +8,13 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
-from sksom._backends.indexing import group_by_unit
-from sksom._backends.jit import read_only
 from sksom._backends.numba import pruning
 from sksom._backends.numba.kernels import Span
 from sksom._backends.stored_rows import center_of
-from sksom._core.low_rank import main_directions
-from sksom._core.types import Array
+from sksom._base.indexing import group_by_unit
+from sksom._base.jit import read_only
+from sksom._base.types import Array
+from sksom._density.low_rank import main_directions
 
 # From this width on, a few axes rule out more units than groups do.
 _WIDE, _AXES = 128, 64

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sksom._core.types import Array
+from sksom._base.types import Array
 from sksom._socom.nn.encoders import Encoder
 from sksom._socom.nn.feed import Feed
 from sksom._socom.nn.heads import ResidualHead

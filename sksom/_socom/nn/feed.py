@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sksom._core.types import Array
-from sksom._input.images import Samples, Slab
+from sksom._base.types import Array
+from sksom._images.samples import Samples, Slab
 from sksom._socom.level_groups import LevelGroups
 from sksom._socom.nn.augmentations import Augmentation, make_augmentation
 from sksom._socom.nn.resizing import resized

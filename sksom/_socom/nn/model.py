@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from sksom._backends.devices import device_for_answers, find_device
-from sksom._backends.torch_state import plain_torch
-from sksom._core.types import Array
-from sksom._input.images import Samples
+from sksom._base.devices import device_for_answers, find_device
+from sksom._base.torch_state import plain_torch
+from sksom._base.types import Array
+from sksom._images.samples import Samples
 from sksom._socom.level_groups import LevelGroups, find_level_groups
 from sksom._socom.network import Encoded, Network
 from sksom._socom.nn.batches import Batches

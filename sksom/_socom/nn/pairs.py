@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sksom._core.types import Array
+from sksom._base.types import Array
 
 _SAMPLES_PER_NEIGHBOR = 25
 _BLOCK_ROWS = 1024

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sksom._backends.devices import require
+from sksom._base.devices import require
 from sksom._socom.nn.small_maps import speed_up_small_maps
 from sksom._socom.params import Design
 

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 
 from sksom._backends.array.smoothing import Smoother
 from sksom._backends.array.torch import TorchArrays
-from sksom._core.types import Array
+from sksom._base.types import Array
 from sksom._socom.nn.batches import Batches
 from sksom._socom.nn.encoders import Encoder, seeded_globals
 from sksom._socom.nn.loss import contrastive_loss, map_loss

@@ -1,0 +1,1 @@
+"""What every feature builds on: estimators, arrays, sampling, threads and devices."""

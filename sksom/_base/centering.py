@@ -1,0 +1,27 @@
+"""Sparse rows less their mean, without making them dense."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator
+
+from sksom._base.types import Array
+
+
+def squared_from(mean: Array, rows: Any) -> Array:
+    """Return each sparse row's squared distance from a point."""
+    return np.maximum(rows.multiply(rows).sum(axis=1) - 2 * (rows @ mean) + mean @ mean, 0)
+
+
+def centered(rows: Any, mean: Array, factors: Array) -> LinearOperator:
+    """Return ``factors[:, None] * (rows - mean)``, for products with matrices."""
+
+    def forward(right: Array) -> Array:
+        right = right.reshape(len(right), -1)
+        return factors[:, None] * (rows @ right - mean @ right)
+
+    def backward(left: Array) -> Array:
+        left = factors[:, None] * left.reshape(len(left), -1)
+        return rows.T @ left - np.outer(mean, left.sum(axis=0))
+
+    return LinearOperator(rows.shape, forward, backward, forward, mean.dtype, backward)

@@ -1,0 +1,1 @@
+"""SOMClassifier, and how its units vote."""

@@ -1,0 +1,171 @@
+"""The SOMClassifier estimator."""
+
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import assert_all_finite, check_consistent_length, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from sksom._base.callbacks import watching
+from sksom._base.estimator import PublicModule
+from sksom._base.types import Array
+from sksom._classifier.voting import Votes, fit_votes
+from sksom._clustering.unit_graph import unit_graph
+from sksom._migrations import upgrade_classifier
+from sksom._wrapping.base import CONSTRAINTS, MapWrapper
+from sksom._wrapping.linear import BLENDED_UNITS, Linear, blend_of, complete_rows
+from sksom._wrapping.unwrap import fitted_map
+
+
+class SOMClassifier(ClassifierMixin, MapWrapper):
+    """Labels the units of a map, after training it without labels.
+
+    Units borrow votes from those that the data connects them to, so a few labels go a long
+    way. Held-out labels decide how much they borrow, whether a row blends its nearest
+    units, and how much of a logistic regression on all rows is mixed in. With fewer than
+    30 labels, or if none of that helps, a row gets its unit's majority.
+
+    Parameters
+    ----------
+    estimator : map, Pipeline that ends in one, or None, default=None
+        Is cloned and fitted, unless it is in a `FrozenEstimator`. None is a `ReSTMap` with
+        about 12 * sqrt(n_samples) units. For image files it is a `SOCOMClusterer`.
+    unlabeled : number, str or None, default=None
+        The value of `y` that marks a row without a label, such as -1, "?" or NaN. These
+        rows still train the map.
+    grid_shape : (int, int) or "auto", default="auto"
+        The size of the default map, if `estimator` is None.
+    random_state : int, RandomState or None, default=None
+        Seeds the map, unless it has a seed of its own.
+
+    Attributes
+    ----------
+    estimator_ : the fitted map
+    classes_ : ndarray of shape (n_classes,)
+    unit_labels_ : ndarray of shape (n_units,)
+    unit_proba_ : ndarray of shape (n_units, n_classes)
+        The probabilities at each unit's centre.
+    paths_ : ndarray of shape (n_samples,)
+        The training files in order. Only if X was image files or a folder.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had column names.
+
+    Examples
+    --------
+    >>> from sksom import SOMClassifier
+    >>> X = [[0.0], [0.1], [0.2], [0.3], [5.0], [5.1], [5.2], [5.3]]
+    >>> y = ["low", "?", "?", "?", "?", "?", "?", "high"]
+    >>> SOMClassifier(unlabeled="?").fit(X, y).predict([[0.3], [5.0]]).tolist()
+    ['low', 'high']
+    """
+
+    __module__ = PublicModule(__name__)
+    _parameter_constraints: ClassVar = {
+        **CONSTRAINTS,
+        "unlabeled": [None, Real, str],
+    }
+    _records: ClassVar = {"_votes": Votes, "trend": Linear}
+    _upgrade = staticmethod(upgrade_classifier)
+
+    def __init__(
+        self,
+        estimator: BaseEstimator | None = None,
+        unlabeled: float | str | None = None,
+        *,
+        grid_shape: tuple[int, int] | str = "auto",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.unlabeled = unlabeled
+        self.grid_shape = grid_shape
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike, **params: Any) -> Self:
+        """Fit the map on X alone, then label its units with y."""
+        self._validate_params()
+        if y is None:
+            raise ValueError(
+                "SOMClassifier requires y to be passed, but the target y is None."
+            )
+        table = self._rows(X)
+        labels, labeled = self._known_labels(y)
+        check_consistent_length(table, labeled)
+        assert_all_finite(labels, input_name="y")
+        check_classification_targets(labels)
+        n_units = 12 * table.shape[0] ** 0.5
+        with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
+            self._fit_map(self._new_map(table, n_units, self._draw_seed()), table, watch)
+            self.classes_, codes = np.unique(labels, return_inverse=True)
+            fitted = fitted_map(self.estimator_)
+            Xt = fitted.read(table)
+            units, used = fitted.predict(Xt), labeled & Xt.has_values
+            if not used.any():
+                raise ValueError("No row has both a label and a value.")
+            known = fitted.imputed(Xt.take(used))
+            self._votes = fit_votes(
+                unit_graph(fitted, Xt, units),
+                units[used],
+                blend_of(fitted, known, BLENDED_UNITS),
+                complete_rows(fitted, known),
+                codes[used[labeled]],
+                len(self.classes_),
+            )
+            self.unit_proba_ = self._votes.mixed(self._votes.shares, fitted.mixture.means)
+            self.unit_labels_ = self.classes_[self.unit_proba_.argmax(axis=1)]
+        return self
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Return each row's likeliest class."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """Return each row's probabilities, in the order of `classes_`."""
+        self._check_columns(X)
+        fitted, votes = fitted_map(self.estimator_), self._votes
+        if votes.n_blended == 1 and votes.trend is None:
+            return votes.shares[self._units(X)]
+        table = fitted.read(X)
+        units, table = fitted.predict(table), fitted.imputed(table)
+        on_map = votes.shares[units]
+        if votes.n_blended > 1:
+            on_map = blend_of(fitted, table, votes.n_blended).mean(votes.shares)
+        return votes.mixed(on_map, complete_rows(fitted, table))
+
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the accuracy on the rows that have a label."""
+        labels, labeled = self._known_labels(y)
+        predicted = self.predict(X)
+        check_consistent_length(predicted, labeled, sample_weight)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[labeled]
+        return float(accuracy_score(labels, predicted[labeled], sample_weight=weights))
+
+    def _known_labels(self, y: ArrayLike) -> tuple[Array, Array]:
+        """Return the labels that are not the marker, and which rows have them."""
+        if isinstance(y, list) and self.unlabeled is not None:
+            y = np.array(y, object)  # or one text marker would turn all numbers into text
+        labels = column_or_1d(y, warn=True)
+        labeled = ~_is_marker(labels, self.unlabeled)
+        if len(labels) and not labeled.any():
+            raise ValueError(f"No row has a label: all of y is {self.unlabeled!r}.")
+        labels = labels[labeled]
+        if labels.dtype == object and not any(isinstance(label, str) for label in labels):
+            labels = np.array(labels.tolist())
+        return labels, labeled
+
+
+def _is_marker(labels: Array, marker: float | str | None) -> Array:
+    if marker is None:
+        return np.zeros(len(labels), bool)
+    # Compared as text too: NumPy turns the -1 in ["cat", -1] into "-1", and NaN != NaN.
+    as_text = labels.astype(str)
+    if isinstance(marker, float) and np.isnan(marker):
+        return np.isin(as_text, ["nan", "None", "<NA>"])
+    return (as_text == str(marker)) | (labels == marker)

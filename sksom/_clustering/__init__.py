@@ -1,0 +1,1 @@
+"""Graphs and trees of units, for the estimators that group them."""

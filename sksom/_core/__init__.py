@@ -1,1 +1,0 @@
-"""The mathematics of a map, in NumPy. Nothing here reads a whole data set."""

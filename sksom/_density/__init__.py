@@ -1,0 +1,1 @@
+"""The map as a mixture: the units' statistics, their covariances, and scoring."""

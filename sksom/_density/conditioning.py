@@ -1,0 +1,202 @@
+"""The compiled loop that conditions units on the observed values of rows.
+
+In units of its noise, a unit's scale matrix is I + L.T @ L, with a row of L for each
+direction. A row needs one small system: in its missing values, or in the directions.
+"""
+
+import math
+
+import numpy as np
+
+from sksom._base.jit import kernel, read_only
+from sksom._base.threads import Workers
+from sksom._base.types import Array
+from sksom._density.kernels import read_only_mixture
+from sksom._density.missing import Conditioned
+from sksom._density.mixture import Mixture
+
+_TASK_WORK = 2**21
+
+
+def conditioned(
+    rows: Array, candidates: Array, mixture: Mixture, workers: Workers, with_means: bool
+) -> Conditioned:
+    out = Conditioned(
+        np.empty(candidates.shape),
+        np.empty(candidates.shape),
+        np.empty((*candidates.shape, rows.shape[1] * with_means)),
+    )
+    rows, candidates, mixture = (
+        read_only(rows),
+        read_only(candidates),
+        read_only_mixture(mixture),
+    )
+    largest_ratio = float(np.finfo(mixture.directions.dtype).eps ** -0.35)
+
+    def task(part: slice) -> None:
+        _condition(
+            rows[part], candidates[part], mixture, largest_ratio, *(a[part] for a in out)
+        )
+
+    workers.run(
+        task,
+        len(rows),
+        max(_TASK_WORK // (candidates.shape[1] * mixture.directions[0].size), 16),
+    )
+    return out
+
+
+@kernel
+def _solve(system: Array, values: Array, size: int) -> float:
+    """Solve in place by Cholesky's method, and return the log-determinant."""
+    log_determinant, product = 0.0, 1.0
+    for i in range(size):
+        for j in range(i + 1):
+            total = system[i, j]
+            for k in range(j):
+                total -= system[i, k] * system[j, k]
+            if j < i:
+                system[i, j] = total * system[j, j]
+            else:  # the diagonal holds reciprocals
+                system[i, i] = 1 / math.sqrt(total)
+                product *= total
+        for k in range(i):
+            values[i] -= system[i, k] * values[k]
+        values[i] *= system[i, i]
+        if i % 8 == 7 or i == size - 1:  # few logarithms, and no overflow
+            log_determinant, product = log_determinant + math.log(product), 1.0
+    for i in range(size - 1, -1, -1):
+        values[i] *= system[i, i]
+        for k in range(i):
+            values[k] -= system[i, k] * values[i]
+    return log_determinant
+
+
+@kernel
+def _by_missing_values(
+    residual: Array,
+    missing: Array,
+    directions: Array,
+    ratios: Array,
+    scratch: Array,
+    system: Array,
+) -> tuple[float, float]:
+    """Invert the missing values' block of the precision matrix."""
+    (rank, n_features), size = directions.shape, len(missing)
+    pulls, values, squared = scratch[0], scratch[1], 0.0
+    columns = scratch[2:]
+    for k in range(n_features):
+        squared += residual[k] * residual[k]
+    for r in range(rank):
+        along, root = 0.0, math.sqrt(ratios[r] / (1 + ratios[r]))
+        for k in range(n_features):
+            along += residual[k] * directions[r, k]
+        pulls[r] = root * along
+        squared -= pulls[r] * pulls[r]
+        for i in range(size):
+            columns[i, r] = root * directions[r, missing[i]]
+    for i in range(size):
+        total = 0.0
+        for r in range(rank):
+            total += columns[i, r] * pulls[r]
+        values[i] = residual[missing[i]] = total
+        for j in range(i + 1):
+            total = 0.0
+            for r in range(rank):
+                total += columns[i, r] * columns[j, r]
+            system[i, j] = (i == j) - total
+    log_determinant = _solve(system, values, size)
+    for i in range(size):
+        squared -= values[i] * residual[missing[i]]
+        residual[missing[i]] = values[i]
+    return max(squared, 0.0), log_determinant
+
+
+@kernel
+def _by_directions(
+    residual: Array,
+    missing: Array,
+    directions: Array,
+    ratios: Array,
+    scratch: Array,
+    system: Array,
+) -> tuple[float, float]:
+    """Use Woodbury's identity on the observed values."""
+    rank, n_features = directions.shape
+    factors, rest, loadings = scratch[0], scratch[1], scratch[2 : 2 + rank]
+    log_determinant = squared = 0.0
+    for r in range(rank):
+        root, along = math.sqrt(ratios[r]), 0.0
+        loadings[r, n_features:] = 0
+        for k in range(n_features):
+            loadings[r, k] = root * directions[r, k]
+        for k in range(n_features):
+            along += loadings[r, k] * residual[k]
+        for k in missing:
+            loadings[r, k] = 0
+        factors[r] = along
+        log_determinant -= math.log1p(ratios[r])
+    np.dot(loadings, loadings.T, system)
+    for r in range(rank):
+        system[r, r] += 1
+    log_determinant += _solve(system, factors, rank)
+    for k in range(n_features):
+        rest[k] = residual[k]
+    for r in range(rank):
+        squared += factors[r] * factors[r]
+        for k in range(n_features):
+            rest[k] -= factors[r] * loadings[r, k]
+        scaled = factors[r] * math.sqrt(ratios[r])
+        for k in missing:
+            residual[k] += scaled * directions[r, k]
+    for k in range(n_features):
+        squared += rest[k] * rest[k]
+    return squared, log_determinant
+
+
+@kernel
+def _condition(
+    rows: Array,
+    candidates: Array,
+    mixture: Mixture,
+    largest_ratio: float,
+    log_determinants: Array,
+    squared: Array,
+    means: Array,
+) -> None:
+    """Fill in the last three for each row's candidates; the means only if there is room.
+
+    The first is the logarithm of the observed values' determinant over that of all, in
+    units of the noise. Beyond ``largest_ratio`` the precision matrix is lost to rounding.
+    """
+    centers, directions, variances, noise, _, _, scales = mixture[:7]
+    _, rank, n_features = directions.shape
+    scratch, system = np.empty((rank + 2, max(n_features, rank))), np.empty((rank, rank))
+    residual, ratios = np.empty(n_features), np.empty(rank)
+    columns = np.empty(n_features, np.intp)
+    for row in range(len(rows)):
+        count = 0
+        for k in range(n_features):
+            columns[count] = k
+            count += math.isnan(rows[row, k])
+        missing = columns[:count]
+        for at, unit in enumerate(candidates[row]):
+            for k in range(n_features):
+                residual[k] = (np.float64(rows[row, k]) - centers[unit, k]) / scales[k]
+            for k in missing:
+                residual[k] = 0
+            few = count <= rank <= n_features
+            for r in range(rank):
+                ratios[r] = variances[unit, r] / noise[unit]
+                few &= ratios[r] <= largest_ratio
+            if few:
+                found = _by_missing_values(
+                    residual, missing, directions[unit], ratios, scratch, system
+                )
+            else:
+                found = _by_directions(
+                    residual, missing, directions[unit], ratios, scratch, system
+                )
+            squared[row, at], log_determinants[row, at] = found[0] / noise[unit], found[1]
+            for k in range(means.shape[2]):
+                means[row, at, k] = centers[unit, k] + residual[k] * scales[k]

@@ -1,0 +1,77 @@
+"""Covariances as a few factors: rows F for which F.T @ F is nearly the matrix."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator
+
+from sksom._base.arrays import Values, diagonals_of, in_double, like, module_of
+from sksom._base.types import Array
+
+MAX_RANK = 24
+# Up to this size an exact eigendecomposition is as quick as a sketch.
+EXACT_SIZE = 64
+_SKETCH_SIZE = MAX_RANK + 8
+
+
+def compress(factors: Values, rank: int) -> Values:
+    """Return for each set at most ``rank`` factors with the same main directions."""
+    n_factors, n_features = factors.shape[-2:]
+    if n_factors <= rank:
+        return factors
+    if n_features <= rank:
+        factors = in_double(factors)
+        return factors_of(factors.mT @ factors)
+    if min(n_factors, n_features) > EXACT_SIZE:
+        factors = sketched(factors)
+    variances, directions = main_directions(in_double(factors), rank)
+    directions *= variances[..., None] ** 0.5
+    return directions
+
+
+def factors_of(covariances: Values) -> Values:
+    """Return a factor for each feature. The matrices are used up."""
+    # Cholesky's method is the fastest, but needs a matrix of full rank.
+    diagonals = diagonals_of(covariances)
+    diagonals += 1e-12 * diagonals + 1e-150
+    return module_of(covariances).linalg.cholesky(covariances).mT
+
+
+def sketched(factors: Any) -> Values:
+    """Return a few factors that have nearly the same main directions as these many.
+
+    One set may come as a SciPy operator.
+    """
+    if isinstance(factors, LinearOperator):
+        basis, transposed = _sketch_basis(factors.shape[1]).astype(factors.dtype), factors.T
+    else:
+        basis, transposed = like(_sketch_basis(factors.shape[-1]), factors), factors.mT
+    sketch = factors @ (transposed @ _at_most_one(factors @ basis))
+    return module_of(sketch).linalg.qr(_at_most_one(sketch))[0].mT @ factors
+
+
+def _at_most_one(matrices: Values) -> Values:
+    largest = module_of(matrices).amax(abs(matrices), axis=(-2, -1), keepdims=True)
+    return matrices / (largest + (largest == 0))
+
+
+def main_directions(factors: Values, rank: int) -> tuple[Values, Values]:
+    """Return the ``rank`` largest eigenvalues of F.T @ F and their vectors, for each F.
+
+    Those that rounding alone could explain are zero.
+    """
+    module, tall = module_of(factors), factors.shape[-2] >= factors.shape[-1]
+    gram = factors.mT @ factors if tall else factors @ factors.mT
+    values, vectors = module.linalg.eigh(in_double(gram))
+    values, vectors = values[..., -rank:], vectors[..., -rank:].mT
+    real = values > max(1e-10, 100 * module.finfo(factors.dtype).eps) * values[..., -1:]
+    if tall:
+        return values * real, vectors * real[..., None]
+    vectors = vectors * (real / module.where(real, values, 1) ** 0.5)[..., None]
+    return values * real, like(vectors, factors) @ factors
+
+
+@functools.lru_cache(maxsize=1)
+def _sketch_basis(n_features: int) -> Array:
+    return np.random.default_rng(0).standard_normal((n_features, _SKETCH_SIZE))

@@ -1,0 +1,1 @@
+"""Columns and images summed up by unit, for descriptions, plots and the explorer."""

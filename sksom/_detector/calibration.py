@@ -1,0 +1,75 @@
+"""From the scores of held-out rows to p-values and a threshold."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from sksom._base.types import Array
+
+# The tail takes over below this rank, and its scale comes from so many lowest scores.
+_TAIL_RANK, _TAIL_SCORES = 10, 50
+_KNOTS = 200
+
+
+class Reference(NamedTuple):
+    """The distribution of normal rows' scores: quantiles, and an exponential lower tail."""
+
+    scores: Array  # rising
+    shares: Array  # of the rows that score lower
+    tail_scale: float
+
+    @classmethod
+    def from_scores(cls, scores: Array) -> Self:
+        scores, n_rows = np.sort(scores), len(scores)
+        first = int(np.clip(n_rows // 30, 1, _TAIL_RANK))
+        ranks = np.r_[
+            np.geomspace(first, n_rows, _KNOTS), np.linspace(first, n_rows, _KNOTS)
+        ]
+        ranks = np.unique(ranks.round().astype(np.intp))
+        lowest = scores[: int(np.clip(n_rows // 10, 5, _TAIL_SCORES))]
+        scale = np.sum(lowest[-1] - lowest) / max(len(lowest) - 1, 1)
+        # Rounding must not push a row below the scores that it ties with.
+        rounding = 1e-9 * max(abs(scores[n_rows // 2]), 1)
+        knots = scores[ranks - 1] - rounding * (2 - ranks / n_rows)
+        return cls(knots, ranks / (n_rows + 1), float(max(scale, rounding)))
+
+    def through(self, score: float, share: float) -> Self:
+        """Return a distribution in which exactly this share lies below this score."""
+        below = (self.scores < score) & (self.shares < share)
+        above = (self.scores > score) & (self.shares > share)
+        return self._replace(
+            scores=np.r_[self.scores[below], score, self.scores[above]],
+            shares=np.r_[self.shares[below], share, self.shares[above]],
+        )
+
+    def p_values(self, scores: Array) -> Array:
+        below = np.minimum(scores - self.scores[0], 0) / self.tail_scale
+        return np.interp(scores, self.scores, self.shares) * np.exp(below)
+
+    def quantile(self, share: float) -> float:
+        below = self.tail_scale * min(np.log(share / self.shares[0]), 0)
+        return float(np.interp(share, self.shares, self.scores) + below)
+
+
+def without_outliers(scores: Array) -> Array:
+    """Drop the scores below a gap wider than the bulk, which are no normal rows'."""
+    scores = np.sort(scores)
+    tail = scores[: len(scores) // 10 + 1]
+    bulk_width = np.quantile(scores, 0.9) - tail[-1]
+    gaps = np.flatnonzero(np.diff(tail) > max(bulk_width, 1e-6 * abs(tail[-1])))
+    return scores[gaps[-1] + 1 :] if len(gaps) and bulk_width else scores
+
+
+def quantile_slope(x: Array, y: Array, share: float) -> float:
+    """Return the slope of the line that ``share`` of the points lie below."""
+
+    def loss(slope: float) -> float:
+        residuals = y - slope * x
+        residuals -= np.quantile(residuals, share)
+        return float(np.mean(residuals * (share - (residuals < 0))))
+
+    if not np.ptp(x) or not np.ptp(y):
+        return 0.0
+    steepest = 2 * np.subtract(*np.quantile(y, [0.99, 0.01])) / np.std(x)
+    return float(minimize_scalar(loss, bounds=(-steepest, steepest)).x)

@@ -1,0 +1,64 @@
+"""One regime in a stream: it follows slow drift, and leaves faults alone."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sksom._base.table import Table
+from sksom._base.types import Array
+from sksom._detector.regime import Regime
+from sksom._wrapping.unwrap import unwrap, with_map
+
+# A unit learns nothing while more than this share of its recent rows are flagged. The rest
+# are then the mildest of a recurring fault, and would lead the map on to the others.
+_TROUBLED, _UNIT_MEMORY_ROWS, _UNIT_PRIOR_ROWS = 0.4, 2000, 2
+# Each mode's level follows the median of about this many scores.
+_LEVEL_ROWS = 1000
+
+
+def count_alarms(
+    regime: Regime, table: Table, flagged: Array, counted: Array
+) -> tuple[Regime, Array]:
+    """Count the alarms on each unit, and tell which rows fall on a troubled one."""
+    fitted = regime.fitted
+    units = fitted.find_bmus(table).units[:, 0]
+    tally = np.array(
+        [np.bincount(units, w, fitted.grid.n_units) for w in (flagged & counted, counted)]
+    )
+    if regime.unit_alarms is not None:
+        tally += regime.unit_alarms * (1 - 1 / _UNIT_MEMORY_ROWS) ** counted.sum()
+    troubled = tally[0] > _TROUBLED * (tally[1] + _UNIT_PRIOR_ROWS)
+    return replace(regime, unit_alarms=tally), troubled[units]
+
+
+def follow_levels(regime: Regime, scores: Array, modes: Array) -> Regime:
+    """Move each mode's level so that its unflagged rows keep their median score.
+
+    Those rows are the same whether or not the user passes the flagged ones too.
+    """
+    quantile, n_modes = regime.reference.quantile, len(regime.scorer.levels)
+    target, width = quantile((1 + regime.rate) / 2), quantile(0.75) - quantile(0.25)
+    excess = np.bincount(modes, np.sign(scores - target), n_modes)
+    steps = width * excess / (np.bincount(modes, minlength=n_modes) + _LEVEL_ROWS)
+    return replace(
+        regime, scorer=regime.scorer._replace(levels=regime.scorer.levels + steps)
+    )
+
+
+def learn(regime: Regime, Xt: Any, table: Table) -> Regime:
+    """Let the map learn rows, given both as it takes them and as it reads them."""
+    # A copy learns, so that an interruption leaves the map as it was too.
+    som: Any = unwrap(regime.estimator)[1]._snapshot()  # noqa: SLF001
+    estimator, scorer = with_map(regime.estimator, som.partial_fit(Xt)), regime.scorer
+    old, new = regime.fitted, som.__sksom_map__()
+    if scorer.guard and scorer.guard.center is not None:
+        before, after = (f.mixture.weights @ f.mixture.means for f in (old, new))
+        center = scorer.guard.center + (after - before)
+        scorer = scorer._replace(guard=scorer.guard._replace(center=center))
+    if new.mixture.version != old.mixture.version:
+        # A stored map has just been given today's density, which has another level.
+        jump = np.median(scorer.map_scores(new, table) - scorer.map_scores(old, table))
+        scorer = scorer._replace(levels=scorer.levels + jump)
+    n_rows = regime.n_rows + table.values.shape[0]
+    return replace(regime, estimator=estimator, scorer=scorer, n_rows=n_rows)

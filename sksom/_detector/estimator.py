@@ -1,0 +1,349 @@
+"""The SOMOutlierDetector estimator."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, OutlierMixin
+from sklearn.utils.metaestimators import available_if
+
+from sksom._base.callbacks import Watch, watching
+from sksom._base.devices import on_host
+from sksom._base.estimator import PublicModule, is_auto
+from sksom._base.sklearn_compat import Interval, StrOptions
+from sksom._base.table import Table
+from sksom._base.threads import one_limit
+from sksom._base.types import Array
+from sksom._detector.calibration import Reference
+from sksom._detector.expectation import expected_rows
+from sksom._detector.fit import Settings, fit_regime
+from sksom._detector.regime import Regime, Scorer, best_regimes
+from sksom._detector.remoteness import CenterGuard
+from sksom._detector.residuals import feature_shares
+from sksom._detector.stream import Batch, Stream, advance, begun
+from sksom._detector.wander import Wander
+from sksom._input.containers import is_frame, like_frame, pick_rows
+from sksom._input.image_collections import Collection
+from sksom._migrations import upgrade_detector
+from sksom._restmap.estimator import ReSTMap
+from sksom._restmap.params import AUTO, COUNT
+from sksom._wrapping.base import CONSTRAINTS, MapWrapper
+from sksom._wrapping.unwrap import (
+    feature_names,
+    fitted_map,
+    invert_preprocessing,
+    last_step,
+    preprocess,
+    unwrap,
+    with_map,
+)
+
+# The default map has this many times sqrt(n_samples) units. In dirty data a unit must have
+# too many rows for outliers to take it over.
+_UNITS, _DIRTY_UNITS = 8, 0.3
+_ROWS_PER_UNIT = 5
+
+
+def _can_stream(detector: "SOMOutlierDetector") -> bool:
+    estimator = getattr(detector, "estimator_", detector.estimator)
+    return estimator is None or isinstance(last_step(estimator), ReSTMap)
+
+
+class SOMOutlierDetector(OutlierMixin, MapWrapper):
+    """Flags the rows that a map finds unfamiliar.
+
+    By default the training rows are normal, apart from strays. A number as
+    `contamination` says that they hold outliers, in groups or not.
+
+    Parameters
+    ----------
+    estimator : map, Pipeline that ends in one, or None, default=None
+        Is cloned and fitted. None is a `ReSTMap` with about 8 * sqrt(n_samples) units, or
+        far fewer for dirty data. A fitted map in a `FrozenEstimator` is only
+        calibrated, so give `fit` rows that it has not seen.
+        For image files, None is a `SOCOMClusterer`.
+    grid_shape : (int, int) or "auto", default="auto"
+        The size of the default map, if `estimator` is None.
+    contamination : float in (0, 0.5] or "auto", default="auto"
+        "auto" learns every populated mode, however remote, and sets the threshold by
+        `false_alarm_rate`. A number is the share of the training rows that are outliers:
+        so many are flagged, and a remote group of rows cannot vouch for itself.
+    false_alarm_rate : float in (0, 1), default=0.05
+        The share of fresh normal rows to flag, calibrated on held-out rows.
+    criterion : {"density", "energy"}, default="density"
+        The map's `score_samples`, or its `energy` as in the paper.
+    patience : int or None, default=None
+        In a stream, after how many rows a lasting new regime counts as normal. With None
+        it stays flagged until `partial_fit` is told that it is `confirmed`.
+    random_state : int, RandomState or None, default=None
+        Seeds the calibration, and the map unless it has a seed of its own.
+
+    Attributes
+    ----------
+    estimator_ : the fitted map
+        In a stream, that of the present regime.
+    offset_ : float
+        Rows that score lower are flagged.
+    paths_ : ndarray of shape (n_samples,)
+        The training files in order. Only if X was image files or a folder.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had column names.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sksom import SOMOutlierDetector
+    >>> X = np.random.default_rng(0).normal(size=(500, 3))
+    >>> detector = SOMOutlierDetector(random_state=0).fit(X)
+    >>> detector.predict([[0, 0, 0], [0, 9, 0]])
+    array([ 1, -1])
+    >>> detector.explain([[0, 9, 0]]).argmax(axis=1)
+    array([1])
+    """
+
+    __module__ = PublicModule(__name__)
+    _parameter_constraints: ClassVar = {
+        **CONSTRAINTS,
+        "contamination": [AUTO, Interval(Real, 0, 0.5, closed="right")],
+        "false_alarm_rate": [Interval(Real, 0, 1, closed="neither")],
+        "criterion": [StrOptions({"density", "energy"})],
+        "patience": [None, COUNT],
+    }
+    _records: ClassVar = {
+        "_stream": Stream,
+        "regimes": Regime,
+        "scorer": Scorer,
+        "reference": Reference,
+        "guard": CenterGuard,
+        "wander": Wander,
+    }
+    _upgrade = staticmethod(upgrade_detector)
+    _stream: Stream
+
+    def __init__(
+        self,
+        estimator: BaseEstimator | None = None,
+        *,
+        grid_shape: tuple[int, int] | str = "auto",
+        contamination: float | str = "auto",
+        false_alarm_rate: float = 0.05,
+        criterion: str = "density",
+        patience: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.grid_shape = grid_shape
+        self.contamination = contamination
+        self.false_alarm_rate = false_alarm_rate
+        self.criterion = criterion
+        self.patience = patience
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: object = None, **params: Any) -> Self:
+        """Fit the map and set the threshold. `y` is ignored."""
+        self._validate_params()
+        rows = self._rows(X)
+        with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
+            self._set_stream(Stream([self._first_regime(rows, watch)], np.zeros(0, bool)))
+            self._record_paths(rows)  # the map has not seen them all
+        return self
+
+    @available_if(_can_stream)
+    def partial_fit(
+        self, X: ArrayLike, y: object = None, confirmed: bool = False, **params: Any
+    ) -> Self:
+        """Follow the drift in a batch of new rows, of any size. Faults are not learned.
+
+        A Pipeline's preprocessing stays as the first call fitted it.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+        confirmed : bool, default=False
+            Whether these rows are known to be normal, and are learned whatever they score.
+        **params
+            Metadata for callbacks, such as `X_val`.
+
+        Returns
+        -------
+        self
+        """
+        self._validate_params()
+        rows = self._rows(X)
+        with (
+            self._all_or_nothing(),
+            watching(self, X, y, 1, params, "partial_fit") as watch,
+        ):
+            if self.estimator is None and isinstance(rows, Collection):
+                raise ValueError("A deep map cannot follow a stream of images. Call fit.")
+            if not self.__sklearn_is_fitted__():
+                regime = self._first_regime(rows, watch)
+                regime = begun(regime, on_host(regime.fitted.read(rows).values))
+                self._set_stream(Stream([regime], np.zeros(0, bool)))
+                return self
+            if self.criterion != self._stream.regimes[0].scorer.criterion:
+                raise ValueError("criterion cannot change in a stream. Call fit instead.")
+            Xt = preprocess(self.estimator_, rows)
+            table = fitted_map(unwrap(self.estimator_)[1]).read(Xt)
+            if table.has_values.any():
+                regimes = [regime.at_rate(self._rate) for regime in self._stream.regimes]
+                with one_limit():
+                    stream = advance(
+                        self._stream._replace(regimes=regimes),
+                        Batch(
+                            pick_rows(Xt, table.has_values), table.take(table.has_values)
+                        ),
+                        self._later_regime,
+                        confirmed=confirmed,
+                        patience=self.patience,
+                    )
+                self._set_stream(stream)
+        return self
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """Return each row's score by `criterion`; higher is more normal."""
+        regimes, (best, scores) = self._scored(self._read(X))
+        return scores + np.array([regimes[0].offset - r.offset for r in regimes])[best]
+
+    def decision_function(self, X: ArrayLike) -> Array:
+        """Return `score_samples` less `offset_`, which is negative for flagged rows."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Return -1 for each flagged row, and 1 for the others."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def p_values(self, X: ArrayLike) -> Array:
+        """Return for each row the share of normal rows that score lower.
+
+        Rows below `false_alarm_rate` are the flagged ones. For dirty data it is the share
+        of the training rows. Far beyond the calibration rows it comes from a fitted tail.
+        """
+        regimes, (best, scores) = self._scored(self._read(X))
+        return np.choose(best, [regime.reference.p_values(scores) for regime in regimes])
+
+    def score(self, X: ArrayLike, y: object = None) -> float:
+        """Return the map's `score`, so that a search for its size needs no scorer."""
+        self._check_columns(X)
+        return float(self.estimator_.score(X))
+
+    def explain(self, X: Any, *, return_units: bool = False) -> Any:
+        """Return each feature's share of a row's deviation from its best-matching unit.
+
+        A feature's deviation is its squared residual, over its variance at that unit.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        return_units : bool, default=False
+            Whether to return the units too.
+
+        Returns
+        -------
+        shares : ndarray or data frame of shape (n_samples, n_features)
+            Each row sums to 1. A data frame keeps its column names and index.
+        units : ndarray of shape (n_samples,)
+            Only with `return_units`.
+        """
+
+        def shares_in(regime: Regime, table: Table) -> Array:
+            return feature_shares(
+                regime.fitted, regime.scorer.steadied(regime.fitted, table)
+            )
+
+        table = self._read(X)
+        shares = self._as_features(self._by_regime(shares_in, table), X)
+        if not return_units:
+            return shares
+        return shares, fitted_map(self.estimator_).find_bmus(table).units[:, 0]
+
+    def expected_values(self, X: Any) -> Any:
+        """Return what each feature should have read, going by the row's other features.
+
+        In a flagged row, the features that are at fault are not gone by.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        expected : ndarray or data frame of shape (n_samples, n_features)
+            In X's own units if the preprocessing in `estimator` can be inverted, and else
+            as the map receives them. A data frame keeps its column names and index.
+        """
+        expected = self._by_regime(expected_rows, self._read(X))
+        deep = fitted_map(self.estimator_).encoder_input
+        restored = None if deep else invert_preprocessing(self.estimator_, expected, X)
+        return self._as_features(expected, X) if restored is None else restored
+
+    @property
+    def _rate(self) -> float:
+        return float(
+            self.false_alarm_rate if is_auto(self.contamination) else self.contamination
+        )
+
+    def _template(self, X: Any) -> tuple[BaseEstimator, Settings]:
+        n_rows = X.shape[0]
+        seed, dirty = self._draw_seed(), not is_auto(self.contamination)
+        n_units = min(
+            (_DIRTY_UNITS if dirty else _UNITS) * n_rows**0.5, n_rows / _ROWS_PER_UNIT
+        )
+        return self._new_map(X, n_units, seed), Settings(
+            self.criterion, self._rate, dirty, seed
+        )
+
+    def _first_regime(self, X: Any, watch: Watch) -> Regime:
+        template, settings = self._template(X)
+        return fit_regime(template, X, settings, partial(self._fit_map, watch=watch))
+
+    def _later_regime(self, rows: Any) -> Regime:
+        """Fit a new map on preprocessed rows, and put it behind that preprocessing."""
+        template, settings = self._template(rows)
+        regime = fit_regime(last_step(template), rows, settings, ReSTMap.fit)
+        if (names := fitted_map(self.estimator_).feature_names) is not None:
+            regime.estimator.feature_names_in_ = names
+        return replace(regime, estimator=with_map(self.estimator_, regime.estimator))
+
+    def _set_stream(self, stream: Stream) -> None:
+        self._stream = stream
+        self.estimator_, self.offset_ = (
+            stream.regimes[0].estimator,
+            stream.regimes[0].offset,
+        )
+
+    def _read(self, X: Any) -> Table:
+        self._check_columns(X)
+        return fitted_map(self.estimator_).read(X)
+
+    def _scored(self, table: Table) -> tuple[list[Regime], tuple[Array, Array]]:
+        if (empty := table.empty) is not None:
+            warnings.warn(
+                f"{empty.sum()} row(s) of X have no value at all, and count as normal.",
+                stacklevel=3,
+            )
+        return self._stream.regimes, best_regimes(self._stream.regimes, table)
+
+    def _by_regime(self, answer: Callable[[Regime, Table], Array], table: Table) -> Array:
+        """Answer for each row in the regime where it is most normal."""
+        regimes = self._stream.regimes
+        if len(regimes) == 1:
+            return answer(regimes[0], table)
+        best, result = best_regimes(regimes, table)[0], np.empty(table.values.shape)
+        for at in np.unique(best):
+            result[best == at] = answer(regimes[at], table.take(best == at))
+        return result
+
+    def _as_features(self, values: Array, X: Any) -> Any:
+        """Return values for the map's own features, as a frame if X is one."""
+        if not is_frame(X):
+            return values
+        changed = unwrap(self.estimator_)[0] or fitted_map(self.estimator_).encoder_input
+        return like_frame(values, X, feature_names(self.estimator_) if changed else None)

@@ -1,0 +1,122 @@
+"""A regime: one map of normal rows, with the calibration of its scores."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sksom._base.table import Table
+from sksom._base.types import Array
+from sksom._detector.calibration import Reference
+from sksom._detector.remoteness import CenterGuard
+from sksom._detector.residuals import squared_from_center
+from sksom._detector.wander import Wander
+from sksom._restmap.fitted_map import FittedMap
+from sksom._wrapping.unwrap import fitted_map
+
+# Rows that have wandered off are brought back this share of the way into the known range.
+_INWARD = 0.25
+
+
+class Scorer(NamedTuple):
+    """How a map's own score becomes the detector's."""
+
+    criterion: str
+    levels: Array  # what each mode's scores are lowered by, beside its share of the rows
+    unit_modes: Array | None = None  # each unit's, if there are separate modes
+    # Rows that lack values find a close unit more easily, by this times `sparseness`.
+    missing_slope: float = 0.0
+    guard: CenterGuard | None = None
+    wander: Wander | None = None
+
+    def scores(self, fitted: FittedMap, table: Table) -> tuple[Array, Array]:
+        """Return each row's score and its mode."""
+        table = self.steadied(fitted, table)
+        modes = self.modes(fitted, table)
+        scores = self.map_scores(fitted, table) - self.missing_slope * sparseness(table)
+        scores -= (self.levels + self.log_shares(fitted))[modes]
+        if self.guard:
+            squared = squared_from_center(fitted, table, self.guard.center)
+            scores = self.guard.applied(scores, squared)
+        return scores, modes
+
+    def map_scores(self, fitted: FittedMap, table: Table) -> Array:
+        if self.criterion == "energy":  # few columns make a distance erratic
+            return fitted.energy(fitted.imputed(table))
+        return fitted.log_density(table, missing="rescale")
+
+    def modes(self, fitted: FittedMap, table: Table) -> Array:
+        if self.unit_modes is None:
+            return np.zeros(table.values.shape[0], np.intp)
+        return self.unit_modes[fitted.find_bmus(table).units[:, 0]]
+
+    def log_shares(self, fitted: FittedMap) -> Array:
+        """Return each mode's share of the map. A rare mode is no less normal."""
+        if self.unit_modes is None:
+            return np.zeros(1)
+        shares = np.bincount(self.unit_modes, fitted.mixture.weights, len(self.levels))
+        return np.log(shares / shares.sum())
+
+    def steadied(self, fitted: FittedMap, table: Table) -> Table:
+        """Return the rows as they would be, had no column wandered off."""
+        if self.wander is None:
+            return table
+        values = fitted.dense(table)
+        filled = fitted.dense(fitted.imputed(table)) if table.has_missing else values
+        rows, units = map(self.wander.coordinates, (filled, fitted.mixture.means))
+        known = units[fitted.hits > 0]
+        offsets = rows - rows.clip(known.min(axis=0), known.max(axis=0))
+        # The very end of the path has too few units to stand for the other columns.
+        inward = _INWARD * np.ptp(known, axis=0)
+        offsets += offsets.clip(-inward, inward)
+        if self.wander.rough.any():
+            # The unit that fits the rest of a row best shows where to put it.
+            rough = self.wander.rough
+            others = self.wander.moved(values, np.where(rough, rows, offsets))
+            means = self.wander.moved(fitted.mixture.means[fitted.hits > 0], rough * known)
+            with fitted.open(table._replace(values=others)) as opened:
+                nearest = known[opened.find_bmus(means.astype(opened.dtype), 1).units[:, 0]]
+            offsets = np.where(rough, rows - nearest, offsets)
+        offsets = offsets.clip(-self.wander.allowance, self.wander.allowance)
+        return table._replace(values=self.wander.moved(values, offsets))
+
+
+@dataclass(frozen=True)
+class Regime:
+    estimator: Any  # the fitted map, perhaps at the end of a Pipeline
+    scorer: Scorer
+    reference: Reference
+    rate: float  # the share of the reference that lies below ``offset``
+    offset: float
+    n_rows: int  # that it has learned from
+    sparsest: float = np.inf  # the `sparseness` that its training rows went up to
+    n_rows_away: int = 0  # since the stream was last in it
+    unit_alarms: Array | None = None  # each unit's recent alarms, and its recent rows
+    # A regime that began in a stream keeps its first rows, to be fitted anew on more.
+    first_rows: Any = None
+    n_rows_calibrated: int = 0
+
+    @property
+    def fitted(self) -> FittedMap:
+        return fitted_map(self.estimator)
+
+    def at_rate(self, rate: float) -> "Regime":
+        if rate == self.rate:
+            return self
+        return replace(self, rate=rate, offset=self.reference.quantile(rate))
+
+
+def sparseness(table: Table) -> Array:
+    """Return (d / k)^0.4 - 1 for rows with k of d values, and 0 for rows with none."""
+    n_rows, n_features = table.values.shape
+    if table.missing is None:
+        return np.zeros(n_rows)
+    observed = np.where(table.has_values, n_features - table.missing, n_features)
+    return (n_features / observed) ** 0.4 - 1
+
+
+def best_regimes(regimes: list[Regime], table: Table) -> tuple[Array, Array]:
+    """Return the regime in which each row is most normal, and its score there."""
+    scores = np.array([r.scorer.scores(r.fitted, table)[0] for r in regimes])
+    best = np.argmax(scores - [[regime.offset] for regime in regimes], axis=0)
+    return best, scores[best, np.arange(len(best))]

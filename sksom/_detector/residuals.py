@@ -1,0 +1,64 @@
+"""How rows deviate from a fitted map: from its centre, and from their BMUs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.utils import gen_batches
+
+from sksom._backends import Rows
+from sksom._base.table import Table
+from sksom._base.types import Array
+from sksom._restmap.fitted_map import FittedMap
+
+_BLOCK_VALUES = 2**20
+
+
+def column_medians(fitted: FittedMap, table: Table) -> Array:
+    """Return the medians of some rows from all over the table."""
+    some = table.thinned(max(4 * _BLOCK_VALUES // fitted.n_features, 32))
+    with fitted.open(fitted.imputed(some)) as rows:
+        return np.median(rows.to_numpy(), axis=0)
+
+
+def squared_from_center(fitted: FittedMap, table: Table, center: Array | None) -> Array:
+    """Return squared Manhattan distances from ``center``, or the map's from its median."""
+    if table.squared_from_center is not None:
+        return table.squared_from_center
+    with fitted.open(fitted.imputed(table)) as rows:
+        if center is not None:
+            parts = [_manhattan(part.to_matrix(), center) for part in _blocks(rows, fitted)]
+            return np.concatenate(parts) ** 2
+        median = np.quantile(
+            fitted.codebook(rows.dtype),
+            [0.5],
+            axis=0,
+            weights=fitted.hits,
+            method="inverted_cdf",
+        )
+        distances = rows.find_bmus(median, 1).distances[:, 0].astype(np.float64)
+    return fitted.metric.as_squared_length(distances)
+
+
+def feature_shares(fitted: FittedMap, table: Table) -> Array:
+    """Return each feature's share of a row's residual from its BMU."""
+    shares = []
+    with fitted.open(table) as rows:
+        for part in _blocks(rows, fitted):
+            units = part.find_bmus(fitted.codebook(rows.dtype), 1).units[:, 0]
+            shares.append(fitted.mixture.feature_shares(part.to_numpy(), units))
+    return np.vstack(shares)
+
+
+def _blocks(rows: Rows, fitted: FittedMap) -> Iterator[Rows]:
+    for block in gen_batches(rows.n_rows, max(_BLOCK_VALUES // fitted.n_features, 1)):
+        yield rows.take(np.arange(block.start, block.stop))
+
+
+def _manhattan(rows: Any, center: Array) -> Array:
+    if not issparse(rows):
+        return np.abs(rows - center).sum(axis=1, dtype=np.float64)
+    changes, at = rows.astype(np.float64), center[rows.indices]
+    changes.data = np.abs(changes.data - at) - np.abs(at)
+    return np.abs(center).sum(dtype=np.float64) + changes.sum(axis=1)

@@ -1,0 +1,1 @@
+"""Images as samples: their layout, range and kind, and thumbnails."""

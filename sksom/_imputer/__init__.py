@@ -1,0 +1,1 @@
+"""SOMImputer, and the linear fill that it mixes in."""

@@ -1,0 +1,78 @@
+"""Missing values by linear regression on all rows, mixed into a map's.
+
+A unit has too few rows to see a weak relation among many columns. All rows together do.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from sklearn.utils import gen_batches
+
+from sksom._base.types import Array
+
+_LEAST_RIDGE = 0.01
+# A column's share starts from that of all columns, which counts as so many hidden cells.
+_PRIOR_CELLS = 20
+_BLOCK_VALUES = 2**21
+
+
+class LinearFill(NamedTuple):
+    """One Gaussian, and each column's share of its conditional mean."""
+
+    means: Array
+    scales: Array
+    precision: Array
+    limits: Array  # Values beyond them are rare and remote, and left to the map.
+    shares: Array
+
+    @classmethod
+    def fit(cls, rows: Array, limits: Array) -> Self:
+        known = _within(rows, limits)
+        counts = known.sum(axis=0).clip(1)
+        means = np.where(known, rows, 0).sum(axis=0, dtype=np.float64) / counts
+        z = np.where(known, rows - means, 0)
+        scales = np.sqrt(np.sum(z**2, axis=0) / counts)
+        scales[scales == 0] = 1
+        z /= scales
+        # Each correlation comes from other rows, so together they may be impossible.
+        values, vectors = np.linalg.eigh(z.T @ z / (known.T @ known.astype(float)).clip(1))
+        ridge = _LEAST_RIDGE + max(-values[0], 0) / 2 + len(means) / counts.mean()
+        precision = vectors / (values.clip(0) + ridge) @ vectors.T
+        return cls(means, scales, precision, limits, np.zeros(len(means)))
+
+    def tuned(self, rows: Array, on_map: Array, truth: Array) -> Self:
+        """Choose the shares that best restore ``truth`` where ``rows`` hide it."""
+        used = np.isnan(rows) & _within(truth, self.limits)
+        moves = np.where(used, self._moves(rows, on_map) / self.scales, 0)
+        wanted = np.where(used, (truth - on_map) / self.scales, 0)
+        gains, sizes = np.sum(moves * wanted, axis=0), np.sum(moves**2, axis=0)
+        prior = _PRIOR_CELLS / max(used.sum(), 1)
+        shares = (gains + prior * gains.sum()) / (sizes + prior * sizes.sum() + 1e-12)
+        return self._replace(shares=shares.clip(0, 1))
+
+    def mixed(self, rows: Array, on_map: Array) -> Array:
+        """Return complete rows, given what the map has filled in."""
+        return on_map + self.shares * self._moves(rows, on_map)
+
+    def _moves(self, rows: Array, on_map: Array) -> Array:
+        """Return the way from the map's values to the Gaussian's, where rows lack any."""
+        missing = np.isnan(rows) & _within(on_map, self.limits).all(axis=1, keepdims=True)
+        counts, moves = missing.sum(axis=1), np.zeros(rows.shape)
+        for count in np.unique(counts[counts > 0]):
+            alike = np.flatnonzero(counts == count)
+            for part in gen_batches(
+                len(alike), max(_BLOCK_VALUES // (count * len(rows.T)), 1)
+            ):
+                at = alike[part]
+                columns = np.nonzero(missing[at])[1].reshape(-1, count)
+                pulls = (on_map[at] - self.means) / self.scales @ self.precision
+                system = self.precision[columns[:, :, None], columns[:, None]]
+                steps = np.linalg.solve(
+                    system, np.take_along_axis(pulls, columns, 1)[..., None]
+                )
+                moves[at[:, None], columns] = -steps[..., 0] * self.scales[columns]
+        return np.where(missing, np.clip(on_map + moves, *self.limits) - on_map, 0)
+
+
+def _within(rows: Array, limits: Array) -> Array:
+    return (rows >= limits[0]) & (rows <= limits[1])

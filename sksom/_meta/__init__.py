@@ -1,1 +1,0 @@
-"""Meta-estimators, which fit a map and build on it."""

@@ -1,0 +1,1 @@
+"""The ReST model: its grid, metrics, activities, energy and schedule."""

@@ -1,0 +1,1 @@
+"""SOMRegressor, and its local linear models."""

@@ -1,0 +1,1 @@
+"""What the wrappers share, and finding the map inside an estimator."""

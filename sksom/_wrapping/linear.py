@@ -1,0 +1,49 @@
+"""What the supervised wrappers share: rows among their nearest units, and linear inputs."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.decomposition import PCA
+
+from sksom._base.sampling import spread_evenly
+from sksom._base.table import Table
+from sksom._base.types import Array
+from sksom._regressor.local_models import Blend
+from sksom._restmap.fitted_map import FittedMap
+
+BLENDED_UNITS = 6
+_PCA_ROWS = 3000
+
+
+class Linear(NamedTuple):
+    matrix: Array
+    offsets: Array
+
+    def apply(self, rows: Any) -> Array:
+        return rows @ self.matrix + self.offsets
+
+
+def complete_rows(fitted: FittedMap, table: Table) -> Any:
+    """Return a dense or CSR matrix of an imputed table, as the map sees its rows."""
+    with fitted.open(table) as rows:
+        return rows.to_matrix().astype(np.float64, copy=False)
+
+
+def blend_of(fitted: FittedMap, table: Table, count: int) -> Blend:
+    count = min(count, fitted.grid.n_units)
+    units, distances = fitted.find_bmus(table, count)
+    return Blend.by_distance(units, fitted.metric.as_length(distances))
+
+
+def main_inputs(rows: Any, most: int) -> Linear:
+    """Return up to ``most`` main directions, centred and with a mean variance of 1."""
+    some = rows[spread_evenly(rows.shape[0], _PCA_ROWS)]
+    mean = np.ravel(some.mean(axis=0))
+    if rows.shape[1] <= most or some.shape[0] < 3 or not abs(some[1:] - some[:-1]).max():
+        directions = np.eye(rows.shape[1], min(most, rows.shape[1]))
+    else:
+        directions = (
+            PCA(min(most, some.shape[0] - 1), random_state=0).fit(some).components_.T
+        )
+    directions = directions / (np.sqrt(np.var(some @ directions, axis=0).mean()) or 1)
+    return Linear(directions, -mean @ directions)
