@@ -5,15 +5,17 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
 from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
 
 from sksom._base.sampling import spread_evenly
 from sksom._base.types import Array
-from sksom._clustering.grouping import UnitGraph, spread_votes
-from sksom._regressor.local_models import Blend
-from sksom._wrapping.linear import BLENDED_UNITS, Linear, main_inputs
+from sksom._clustering.grouping import UnitGraph
+from sksom._wrapping.linear import BLENDED_UNITS, Blend, Linear, main_inputs
 
 # What is tried, from the least smoothing up: how many rows the neighbours' votes are worth,
 # how many units a row blends, and the share of a logistic regression on all rows.
@@ -43,7 +45,7 @@ def fit_votes(
     def shares(used: Array, neighbor_votes: float) -> Array:
         votes = np.zeros((len(graph.units), n_classes))
         np.add.at(votes, (graph.nodes[units[used]], codes[used]), 1)
-        spread = spread_votes(graph, votes, neighbor_votes)[graph.nodes]
+        spread = _spread_votes(graph, votes, neighbor_votes)[graph.nodes]
         # No class is ever impossible, though less likely than one in all rows.
         doubt = 0.1 / (votes.sum() + 1)
         return (1 - doubt) * spread + doubt / n_classes
@@ -85,6 +87,19 @@ def fit_votes(
     return Votes(
         shares(every, count), n_blended, share, trend(folds >= 0) if share else None
     )
+
+
+def _spread_votes(graph: UnitGraph, votes: Array, neighbor_votes: float) -> Array:
+    """Return each node's class shares: its own votes, and its neighbours' shares.
+
+    Those are worth ``neighbor_votes`` rows. Below 1, they never overturn a majority.
+    """
+    own = votes.sum(axis=1)
+    if len(votes) == 1:
+        return votes / own
+    neighbors = neighbor_votes * normalize(graph.connected(), norm="l1")
+    system = sparse.diags_array(own + neighbor_votes) - neighbors
+    return normalize(np.maximum(splu(system.tocsc()).solve(votes), 0), norm="l1")
 
 
 def _logistic(inputs: Linear, rows: Any, codes: Array, n_classes: int) -> Linear:

@@ -1,12 +1,10 @@
-"""Separate pieces of a map, and labels for units, from how the data connects them."""
+"""How the data connects the units of a map, and its separate pieces."""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import splu
-from sklearn.preprocessing import normalize
 
 from sksom._base.types import Array
 
@@ -91,19 +89,6 @@ def numbered_by_size(groups: Array, hits: Array) -> Array:
     sizes = np.bincount(position, hits[member])
     numbers[member] = np.argsort(-sizes, kind="stable").argsort()[position]
     return numbers
-
-
-def spread_votes(graph: UnitGraph, votes: Array, neighbor_votes: float) -> Array:
-    """Return each node's class shares: its own votes, and its neighbours' shares.
-
-    Those are worth ``neighbor_votes`` rows. Below 1, they never overturn a majority.
-    """
-    own = votes.sum(axis=1)
-    if len(votes) == 1:
-        return votes / own
-    neighbors = neighbor_votes * normalize(graph.connected(), norm="l1")
-    system = sparse.diags_array(own + neighbor_votes) - neighbors
-    return normalize(np.maximum(splu(system.tocsc()).solve(votes), 0), norm="l1")
 
 
 def both_ways(first: Array, second: Array, weights: Array, size: int) -> sparse.csr_array:

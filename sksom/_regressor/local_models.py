@@ -9,6 +9,7 @@ from sklearn.utils import gen_batches
 from sksom._base.sampling import spread_evenly
 from sksom._base.types import Array
 from sksom._model.grid import Grid
+from sksom._wrapping.linear import Blend
 
 # The neighbourhoods, in grid steps, and the penalties, in rows, that are tried.
 _RADII = (0.3, 0.5, 1.0, 2.0, 4.0)
@@ -19,28 +20,6 @@ _CHECKED_ROWS, _BLOCK_VALUES = 3000, 2**21
 
 # Sums values, which have a row for each unit, over each unit's neighbourhood of a radius.
 Spread = Callable[[Array, float], Array]
-
-
-class Blend(NamedTuple):
-    """Each row's nearest units, and how much each of them counts."""
-
-    units: Array
-    weights: Array
-
-    @classmethod
-    def by_distance(cls, units: Array, lengths: Array) -> "Blend":
-        """A unit's weight falls to 0 as it stops being among the nearest, so none jumps."""
-        lengths = np.nan_to_num(lengths.astype(np.float64))
-        closeness = (lengths[:, -1:] - lengths) ** 2
-        closeness[~closeness.any(axis=1)] = 1
-        return cls(units, closeness / closeness.sum(axis=1, keepdims=True))
-
-    def mean(self, values: Array) -> Array:
-        """Return each row's mean of values that have a row for each unit."""
-        ranks = zip(self.units.T, self.weights.T, strict=True)
-        return sum(
-            (weights[:, None] * values[units] for units, weights in ranks), np.zeros(1)
-        )
 
 
 class LocalModels(NamedTuple):
