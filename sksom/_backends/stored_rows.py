@@ -17,7 +17,7 @@ from sksom._density.low_rank import EXACT_SIZE
 from sksom._density.missing import filled_from, placed_like
 from sksom._density.row_groups import Members, Padded, dense_row_groups, sparse_row_group
 from sksom._density.unit_stats import PART_VALUES, RowGroup, UnitStats
-from sksom._model.extremes import Cells
+from sksom._model.extremes import FarCells
 from sksom._model.metric import Metric
 
 # The most numbers in one temporary array.
@@ -180,7 +180,7 @@ def _picked(rows: Any, indices: Array) -> Any:
     return rows.take(indices, axis=0) if plain else rows[indices]
 
 
-def cells_beyond(X: Any, limits: Array, weights: Array) -> Cells:
+def cells_beyond(X: Any, limits: Array, weights: Array) -> FarCells:
     """Return the values beyond their columns' limits, in the rows that have a weight."""
     found = []
     size = X.shape[0] if stays_sparse(X) else max(SCRATCH_SIZE // X.shape[1], 1)
@@ -201,7 +201,7 @@ def cells_beyond(X: Any, limits: Array, weights: Array) -> Cells:
             values = part[rows, columns]
         used = weights[start + rows] > 0
         found.append((start + rows[used], columns[used], values[used].astype(np.float64)))
-    return Cells._make(map(np.concatenate, zip(*found, strict=True)))
+    return FarCells._make(map(np.concatenate, zip(*found, strict=True)))
 
 
 def center_of(prototypes: Values) -> Values:

@@ -19,7 +19,7 @@ _GROUP_VALUES, _GROUP_FENCES = 5, 30
 _MOST_EXTREME_SHARE = 0.02
 
 
-class Cells(NamedTuple):
+class FarCells(NamedTuple):
     rows: Array
     columns: Array
     values: Array
@@ -62,7 +62,7 @@ def suspect_limits(fences: Array) -> Array:
 
 
 def extreme_limits(
-    fences: Array, suspects: Cells, row_counts: Array, n_rows: int, enough: float
+    fences: Array, suspects: FarCells, row_counts: Array, n_rows: int, enough: float
 ) -> Array:
     """Move the fences out around groups, modes of ``enough`` rows, and heavy tails.
 

@@ -14,7 +14,7 @@ from sksom._base.arrays import Arrays, Values, in_double, module_of
 from sksom._base.types import Array
 
 
-class Codebook:
+class BlockCodebook:
     """Prototypes in the forms that blocks need, each made once."""
 
     def __init__(self, prototypes: Values, center: Values, xp: Arrays) -> None:
@@ -55,7 +55,7 @@ class Codebook:
 class DenseBlock:
     observed: Values = None
 
-    def __init__(self, values: Values, codebook: Codebook, lift: Values) -> None:
+    def __init__(self, values: Values, codebook: BlockCodebook, lift: Values) -> None:
         """``lift`` is added to each row's squared distances."""
         self.values, self.codebook, self.lift = values, codebook, lift
 
@@ -78,7 +78,7 @@ class DenseBlock:
 class MaskedBlock(DenseBlock):
     """Rows with NaN. A distance covers the observed columns, rescaled to all."""
 
-    def __init__(self, values: Values, codebook: Codebook, lift: Values) -> None:
+    def __init__(self, values: Values, codebook: BlockCodebook, lift: Values) -> None:
         known = ~codebook.xp.module.isnan(values)
         super().__init__(codebook.xp.module.where(known, values, 0), codebook, lift)
         self.observed = codebook.xp.put(known)
@@ -117,7 +117,7 @@ class SparseBlock(MaskedBlock):
     So that ``observed`` is sparse too, it is 1 less: -1 where missing, and else 0.
     """
 
-    def __init__(self, values: Any, codebook: Codebook, lift: Values) -> None:
+    def __init__(self, values: Any, codebook: BlockCodebook, lift: Values) -> None:
         missing, layout = np.isnan(values.data), (values.indices, values.indptr)
         known = sparse.csr_array((np.where(missing, 0, values.data), *layout), values.shape)
         DenseBlock.__init__(self, known, codebook, lift)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import diags_array
 from scipy.special import logsumexp
 
-from sksom._backends.array.blocks import Codebook, DenseBlock
+from sksom._backends.array.blocks import BlockCodebook, DenseBlock
 from sksom._base.arrays import Values
 from sksom._base.indexing import group_by_unit
 from sksom._base.types import Array
@@ -15,7 +15,7 @@ from sksom._density.mixture import Mixture
 
 
 def dense_log_density(
-    mixture: Mixture, codebook: Codebook
+    mixture: Mixture, codebook: BlockCodebook
 ) -> Callable[[DenseBlock], Values]:
     """Return a function that scores a block. ``codebook`` holds the mixture's means."""
     xp = codebook.xp.widest()

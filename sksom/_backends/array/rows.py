@@ -14,7 +14,7 @@ from scipy import sparse
 
 from sksom._backends import Assignment, BMUs
 from sksom._backends.array.blocks import (
-    Codebook,
+    BlockCodebook,
     DenseBlock,
     ManhattanBlock,
     MaskedBlock,
@@ -240,7 +240,7 @@ class ArrayRows(StoredRows):
     def _sums(
         self,
         prototypes: Values,
-        codebook: Codebook,
+        codebook: BlockCodebook,
         moments: Values,
         energy: Values,
         offset: float,
@@ -268,14 +268,14 @@ class ArrayRows(StoredRows):
             like(by_column[0], prototypes) if by_column else None,
         )
 
-    def _codebook(self, prototypes: Values, *, widest: bool = False) -> Codebook:
+    def _codebook(self, prototypes: Values, *, widest: bool = False) -> BlockCodebook:
         center = center_of(prototypes)
         if stays_sparse(self.X) or (self.has_missing and self.metric.spherical):
             center = 0 * center
         xp = self.xp.widest() if widest else self.xp
         if xp.dtype == np.float32 and _too_far_apart(prototypes, center, xp):
             xp = self.place.widest()
-        return Codebook(prototypes, center, xp)
+        return BlockCodebook(prototypes, center, xp)
 
     def inputs(self, dtype: np.dtype) -> list[Array | None]:
         """Return what a device needs to know of these rows."""
@@ -286,7 +286,7 @@ class ArrayRows(StoredRows):
         ]
 
     def _map(
-        self, task: Task, codebook: Codebook, row_size: int = 0
+        self, task: Task, codebook: BlockCodebook, row_size: int = 0
     ) -> Iterable[tuple[Values, ...]]:
         """Run a task on each block, with its rows' shares of the whole weight."""
         xp, total = codebook.xp, self._total_weight
@@ -303,17 +303,17 @@ class ArrayRows(StoredRows):
 
         return xp.map(run, self.n_rows, max(size, _LEAST_BLOCK_ROWS))
 
-    def total(self, task: Task, codebook: Codebook) -> Iterable[Values]:
+    def total(self, task: Task, codebook: BlockCodebook) -> Iterable[Values]:
         def add(totals: Iterable[Values], parts: Iterable[Values]) -> Any:
             return [total + part for total, part in zip(totals, parts, strict=True)]
 
         return reduce(add, self._map(task, codebook))
 
-    def by_row(self, task: Task, codebook: Codebook, row_size: int = 0) -> list[Array]:
+    def by_row(self, task: Task, codebook: BlockCodebook, row_size: int = 0) -> list[Array]:
         answers = zip(*self._map(task, codebook, row_size), strict=True)
         return codebook.xp.fetch(*map(codebook.xp.module.concatenate, answers))
 
-    def block(self, rows: slice, codebook: Codebook) -> DenseBlock:
+    def block(self, rows: slice, codebook: BlockCodebook) -> DenseBlock:
         xp, cosine = codebook.xp, self.metric.spherical
         if stays_sparse(self.X):
             values = self._prepared(self._given(rows)).astype(xp.dtype, copy=False)

@@ -25,7 +25,7 @@ _FROZEN_NEIGHBORS, _NEIGHBOR_AXES = 20, 48
 _AUGMENTED_SAMPLES, _AUGMENTED_COPIES, _AUGMENTED_NEIGHBOR_SHARE = 4096, 2, 0.9
 
 
-class Batch(NamedTuple):
+class FeatureBatch(NamedTuple):
     features: Tensor  # for the contrastive loss, the halves are pairs
     indices: Array
 
@@ -45,7 +45,7 @@ class Batches:
         self.encoder, self.feed, self.config, self.inputs = encoder, feed, config, inputs
         self.augmented, self.rng = augmented, np.random.default_rng(seed)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[FeatureBatch]:
         if isinstance(head := self.encoder.head, ResidualHead):
             head.raise_trust(np.inf if self.config.needs_copies else len(self.feed.samples))
             if not self.config.warm:
@@ -56,16 +56,16 @@ class Batches:
             return self._plain()
         return self._paired() if self.inputs is None else self._paired_from_cache()
 
-    def _plain(self) -> Iterator[Batch]:
+    def _plain(self) -> Iterator[FeatureBatch]:
         self.encoder.start_training()
         while True:
             indices = self._draw(self.config.batch_size)
             if self.inputs is None:
-                yield Batch(self._features(self.feed.load(indices)), indices)
+                yield FeatureBatch(self._features(self.feed.load(indices)), indices)
             else:
-                yield Batch(self.encoder.project(self._inputs(indices)), indices)
+                yield FeatureBatch(self.encoder.project(self._inputs(indices)), indices)
 
-    def _paired(self) -> Iterator[Batch]:
+    def _paired(self) -> Iterator[FeatureBatch]:
         size, augment = self.config.batch_size, self.augmented.augment
         trained = self.config.warm or isinstance(self.encoder.head, ResidualHead)
         affordable = _POOL_VALUES // self.feed.load(np.arange(1)).numel()
@@ -80,10 +80,10 @@ class Batches:
                     views = augment(loaded[pairs])
                 else:
                     views = self.augmented.load(pool[pairs])
-                yield Batch(self._features(views), pool[pairs])
+                yield FeatureBatch(self._features(views), pool[pairs])
             trained = True
 
-    def _paired_from_cache(self) -> Iterator[Batch]:
+    def _paired_from_cache(self) -> Iterator[FeatureBatch]:
         """Train the head on a frozen backbone's features, and those of any copies."""
         size, augments = self.config.batch_size, self.config.needs_copies
         pool = self._draw(max(_AUGMENTED_SAMPLES if augments else _POOL_SAMPLES, size))
@@ -101,7 +101,7 @@ class Batches:
         while True:
             pairs = draw_pairs(neighbors, size, share, self.rng)
             chosen = self.rng.integers(len(cache), size=len(pairs))
-            yield Batch(self.encoder.project(cache[chosen, pairs]), pool[pairs])
+            yield FeatureBatch(self.encoder.project(cache[chosen, pairs]), pool[pairs])
 
     def _neighbors(self, pool: Array, loaded: Tensor, trained: bool) -> Array:
         if self.config.kind == "table":
