@@ -169,7 +169,8 @@ def _condition(
     The first is the logarithm of the observed values' determinant over that of all, in
     units of the noise. Beyond ``largest_ratio`` the precision matrix is lost to rounding.
     """
-    centers, directions, variances, noise, _, _, scales = mixture[:7]
+    centers, directions, scales = mixture.means, mixture.directions, mixture.scales
+    variances, noise = mixture.variances, mixture.noise
     _, rank, n_features = directions.shape
     scratch, system = np.empty((rank + 2, max(n_features, rank))), np.empty((rank, rank))
     residual, ratios = np.empty(n_features), np.empty(rank)

@@ -18,7 +18,8 @@ def fill_log_density(
     X: Array, indices: Array, candidates: Array, mixture: Mixture, out: Array
 ) -> None:
     """Sum the densities of each row's candidate units, or of all if there are none."""
-    means, directions, variances, noise, log_peaks, degrees, scales = mixture[:7]
+    means, directions, scales = mixture.means, mixture.directions, mixture.scales
+    variances, noise, degrees = mixture.variances, mixture.noise, mixture.degrees
     n_units, rank, n_features = directions.shape
     residual, scaling = np.empty(n_features), np.empty(n_features)
     for k in range(n_features):
@@ -40,7 +41,7 @@ def fill_log_density(
                     explained = variances[unit, r] / (variances[unit, r] + noise[unit])
                     squared -= explained * along * along
             spread = math.log1p(max(squared, 0.0) / (noise[unit] * degrees))
-            value = log_peaks[unit] - (degrees + n_features) / 2 * spread
+            value = mixture.log_peaks[unit] - (degrees + n_features) / 2 * spread
             if value > largest:
                 largest, total = value, 1 + total * math.exp(largest - value)
             else:

@@ -116,10 +116,9 @@ def _standardize(
     spread: Spread,
 ) -> None:
     """Turn rows into factors, and fill in all of ``spread`` but its origins."""
-    (n_units, n_rows, n_features), (origins, shifts, variances, lacking, keys) = (
-        rows.shape,
-        spread,
-    )
+    (n_units, n_rows, n_features), origins = rows.shape, spread.origins
+    shifts, variances, lacking = spread.shifts, spread.variances, spread.lacking
+    keys = spread.keys
     for unit in range(n_units):
         for row in range(n_rows):
             key, share = 0.0, shares[unit, row]

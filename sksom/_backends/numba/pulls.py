@@ -42,13 +42,13 @@ def _around(
     neighborhood: Neighborhood, unit: int, least: float, units: Array, weights: Array
 ) -> int:
     """Fill in a unit's neighbours of at least some weight, and return how many they are."""
-    rows, cols, hexagonal, periodic, row_offsets, row_weights, col_offsets, col_weights = (
-        neighborhood
-    )
+    rows, cols, periodic = neighborhood.rows, neighborhood.cols, neighborhood.periodic
+    row_offsets, row_weights = neighborhood.row_offsets, neighborhood.row_weights
+    col_offsets, col_weights = neighborhood.col_offsets, neighborhood.col_weights
     (unit_row, unit_col), count = divmod(unit, cols), 0
     for row_tap in range(len(row_offsets)):
         row = _neighbor(unit_row + row_offsets[row_tap], rows, periodic)
-        stagger = 1 + hexagonal * ((row & 1) - (unit_row & 1))
+        stagger = 1 + neighborhood.hexagonal * ((row & 1) - (unit_row & 1))
         for col_tap in range(
             len(col_offsets) * (row >= 0 and row_weights[row_tap] >= least)
         ):

@@ -254,12 +254,12 @@ class NumbaRows(StoredRows):
 
     def _estimated_bmus(self, prototypes: Array, objective: Objective) -> Array:
         """Return for each row the best of a few candidates for the energy's BMU."""
-        neighborhood, selectivities, offsets = objective[:3]
+        neighborhood, offsets = objective.neighborhood, objective.offsets
         candidates, bmus = (
             self._candidates(prototypes, neighborhood),
             np.empty(self.n_rows, np.intp),
         )
-        scaling = np.array([self.metric.factor * selectivities, offsets])
+        scaling = np.array([self.metric.factor * objective.selectivities, offsets])
         model = read_only(prototypes), neighborhood, scaling, self.metric.root
         self.workers.run(
             lambda rows: choose_bmus(
