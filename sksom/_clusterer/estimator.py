@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import has_fit_parameter
 
 from sksom._base.callbacks import watching
+from sksom._base.copies import row_keys
 from sksom._base.estimator import PublicModule, is_auto
 from sksom._base.sklearn_compat import HasMethods, Interval
 from sksom._base.types import Array
@@ -16,7 +17,7 @@ from sksom._clustering.agglomeration import usual_copies
 from sksom._clustering.grouping import numbered_by_size
 from sksom._clustering.unit_clusters import TreeMixin, UnitTree, check_n_clusters, unit_tree
 from sksom._clustering.unit_graph import nearest_nodes
-from sksom._density.row_groups import key_multipliers
+from sksom._input.checks import working_dtype
 from sksom._input.image_collections import Collection
 from sksom._input.tabular import matrix_of
 from sksom._restmap.estimator import ReSTMap
@@ -149,9 +150,9 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
         ):
             # With a unit for every distinct row, each chance gap would show.
             values = matrix_of(X)
-            with np.errstate(all="ignore"):  # the map refuses infinity, with its reason
-                keys = values @ key_multipliers(values.shape[1])
-            n_rows /= usual_copies(keys[np.isfinite(keys)])
+            values = values.astype(working_dtype(values), copy=False)
+            complete = np.ravel((values != values).sum(axis=1)) == 0
+            n_rows /= usual_copies(row_keys(values)[complete])
         # Thin shapes, which only few dimensions can show, need a fine and supple map.
         flat = len(X.shape) == 2 and X.shape[1] <= 3
         n_units = min(n_rows / 3, np.inf if flat else 6 * n_rows**0.5, _MOST_UNITS)

@@ -11,6 +11,7 @@ from sklearn.metrics import pairwise_distances_argmin_min
 from sklearn.preprocessing import normalize
 from sklearn.utils import gen_batches
 
+from sksom._base.copies import row_keys
 from sksom._base.types import Array
 from sksom._clustering.grouping import both_ways
 from sksom._model.metric import paired_squared_distances
@@ -101,7 +102,7 @@ def link_graph(
         own_weights=(hits - 1) / 2 * (radii > least),
         own_log_lengths=np.log(4 * radii + least) / 2,
         flatness=min(flatness, _FLATTEST if means.shape[1] > 1 else 1.0),
-        copies=usual_copies(nodes + 1j * lengths.sum(axis=1)),
+        copies=usual_copies(row_keys(np.c_[nodes, lengths.sum(axis=1)])),
     )
 
 

@@ -1,6 +1,5 @@
 """Group rows by their units, and sum up many units at once."""
 
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from sksom._base.centering import centered
+from sksom._base.copies import row_keys
 from sksom._base.indexing import group_by_unit
 from sksom._base.jit import kernel, read_only
 from sksom._base.types import Array
@@ -34,7 +34,7 @@ class Spread(NamedTuple):
     shifts: Array  # to the mean
     variances: Array
     lacking: Array  # the share of each column that is missing
-    keys: Array  # 64 bits for each row, which only equal rows share
+    keys: Array  # from `row_keys`
 
 
 class Members:
@@ -89,16 +89,15 @@ def dense_row_groups(
     """``rows`` is used up. Missing values are taken from the units' prototypes."""
     origins = np.where(np.isnan(rows[:, 0]), prototypes, rows[:, 0])
     shifts, variances, lacking = np.zeros((3, *origins.shape))
-    spread = Spread(origins, shifts, variances, lacking, np.empty(batch.shares.shape))
-    constants = read_only(prototypes), 1 / ranges, key_multipliers(len(ranges))
-    _standardize(rows, batch.shares, *constants, spread)
+    spread = Spread(origins, shifts, variances, lacking, row_keys(rows))
+    _standardize(rows, batch.shares, read_only(prototypes), 1 / ranges, spread)
     return row_groups(batch, spread, rows, ranges)
 
 
 def sparse_row_group(batch: Padded, rows: Any, lacking: Array, ranges: Array) -> RowGroup:
     """Do the same for one unit's CSR rows, in which missing values have been filled."""
     scaled, shares = rows @ sparse.diags_array(1 / ranges), batch.shares[0]
-    keys, mean = scaled @ key_multipliers(len(ranges)), shares @ scaled
+    keys, mean = row_keys(rows), shares @ scaled
     variances = np.maximum(shares @ scaled.multiply(scaled) - mean**2, 0)
     roots = np.sqrt(shares).astype(rows.dtype)
     factors = sketched(centered(scaled, mean.astype(rows.dtype), roots))
@@ -112,26 +111,21 @@ def _standardize(
     shares: Array,
     prototypes: Array,
     scaling: Array,
-    multipliers: Array,
     spread: Spread,
 ) -> None:
-    """Turn rows into factors, and fill in all of ``spread`` but its origins."""
+    """Turn rows into factors, and fill in all of ``spread`` but its origins and keys."""
     (n_units, n_rows, n_features), origins = rows.shape, spread.origins
     shifts, variances, lacking = spread.shifts, spread.variances, spread.lacking
-    keys = spread.keys
     for unit in range(n_units):
         for row in range(n_rows):
-            key, share = 0.0, shares[unit, row]
+            share = shares[unit, row]
             for k in range(n_features):
                 value, known = rows[unit, row, k], not math.isnan(rows[unit, row, k])
                 lacking[unit, k] += 0.0 if known else share
                 value = (value if known else prototypes[unit, k]) - origins[unit, k]
                 rows[unit, row, k] = value * scaling[k]
             for k in range(n_features):
-                key += rows[unit, row, k] * multipliers[k]
-            for k in range(n_features):
                 shifts[unit, k] += share * rows[unit, row, k]
-            keys[unit, row] = key
         for row in range(n_rows):
             root = math.sqrt(shares[unit, row])
             for k in range(n_features):
@@ -162,9 +156,3 @@ def _count(keys: Array, shares: Array, counts: Array) -> None:
         for slot in range(size):
             total += merged[slot] * merged[slot]
         counts[unit] = 1 / total
-
-
-@functools.lru_cache(maxsize=1)
-def key_multipliers(n_features: int) -> Array:
-    """Return what to multiply rows by, for keys that only equal rows share."""
-    return np.random.default_rng(0).uniform(1, 2, n_features)

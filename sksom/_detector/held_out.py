@@ -8,11 +8,11 @@ from scipy.sparse import csc_array, issparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import gen_batches
 
+from sksom._base.copies import row_keys
 from sksom._base.devices import on_host
 from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._density.low_rank import EXACT_SIZE
-from sksom._density.row_groups import key_multipliers
 from sksom._detector.folds import N_FOLDS, deal_folds, find_originals, is_smooth
 from sksom._detector.modes import LEAST_MODE_ROWS
 from sksom._detector.regime import Scorer, sparseness
@@ -112,16 +112,11 @@ def with_every_column(table: Table, chosen: Array) -> Array:
 def _folds(fitted: FittedMap, table: Table, modes: Array, rate: float, seed: int) -> Array:
     """Return each row's fold, or -1 for the rows that calibration does not need."""
     n_rows, size = len(modes), max(_SAMPLE_VALUES // fitted.n_features, 3)
-    multipliers, keys = key_multipliers(fitted.n_features), []
+    keys = []
     with fitted.open(table) as rows:
         for batch in gen_batches(n_rows, size):
             part = rows.take(np.arange(batch.start, batch.stop)).to_matrix()
-            if issparse(part):
-                keys.append(part @ multipliers)
-            else:  # BLAS could round equal rows differently
-                keys.append(
-                    np.einsum("ij,j->i", np.nan_to_num(part, nan=np.pi), multipliers)
-                )
+            keys.append(row_keys(part))
         some = rows.take(np.arange(0, n_rows, -(-n_rows // size))).to_numpy()
         originals = find_originals(np.concatenate(keys), some)
         first = np.flatnonzero(originals == np.arange(n_rows))[:size]

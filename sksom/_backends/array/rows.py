@@ -27,9 +27,10 @@ from sksom._backends.array.density import dense_log_density, sparse_log_density
 from sksom._backends.array.energy import BlockEnergy
 from sksom._backends.stored_rows import StoredRows, center_of, stays_sparse
 from sksom._base.arrays import Arrays, Values, in_double, like, module_of
+from sksom._base.copies import key_multipliers
 from sksom._base.devices import on_host
 from sksom._base.types import Array
-from sksom._density.device_groups import bit_multipliers, standardized
+from sksom._density.device_groups import standardized
 from sksom._density.low_rank import compress
 from sksom._density.missing import placed_like
 from sksom._density.mixture import Mixture
@@ -118,7 +119,7 @@ class ArrayRows(StoredRows):
             b for part in members.parts(stats, size) for b in members.padded(part, size)
         ]
         positions = np.arange(self.n_rows) if self.indices is None else self.indices
-        constants = stats.ranges, bit_multipliers(stats.ranges)
+        constants = stats.ranges, key_multipliers(len(stats.ranges))
         placed, *sent = xp.send(
             constants,
             *(
