@@ -17,14 +17,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from sksom._base.types import Array
-from sksom._describing.profiles import (
+from sksom._describing.columns import read_columns, unit_clusters, units_of
+from sksom._describing.traits import (
     Trait,
     cluster_traits,
-    read_columns,
     telling_traits,
     traits_of,
-    unit_clusters,
-    units_of,
     without_repeats,
 )
 from sksom._input.containers import is_frame, new_frame

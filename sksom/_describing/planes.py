@@ -8,7 +8,8 @@ from scipy.linalg import orth, svd
 from sklearn.base import BaseEstimator
 
 from sksom._base.types import Array
-from sksom._describing.profiles import Column, position_of, read_columns, units_of
+from sksom._describing.columns import position_of, read_columns, units_of
+from sksom._describing.summary import ColumnSummary
 from sksom._encoding.cells import labels_of, raw_table
 from sksom._encoding.table_code import Coding
 from sksom._input.frames import label_text
@@ -27,6 +28,8 @@ _AMPLE_ROWS, _LEAST_AMPLE_ROWS = 10, 3
 
 
 class Plane(NamedTuple):
+    """What is drawn of a column: from the prototypes, or from its `ColumnSummary`."""
+
     name: str
     values: Array  # for each unit a number, or a share of each level
     kind: str = "number"  # as a ColumnType's
@@ -35,15 +38,13 @@ class Plane(NamedTuple):
     features: Array | None = None  # the prototypes' columns that it comes from
 
 
-def plane_of_rows(column: Column, units: Array, n_units: int) -> Plane:
-    kind, levels = column.column_type.kind, column.column_type.levels
-    if column.column_type.unfit and kind != "number":
-        raise ValueError(
-            f"{column.name or 'It'} cannot be drawn: {column.column_type.unfit}."
-        )
-    summary = column.shares if kind == "category" else column.means
-    values, counts = summary(units, n_units), column.counts(units, n_units)
-    return Plane(column.name, values, kind, levels, counts)
+def plane_of_rows(summary: ColumnSummary) -> Plane:
+    name, column_type, _ = summary.column
+    kind = column_type.kind
+    if column_type.unfit and kind != "number":
+        raise ValueError(f"{name or 'It'} cannot be drawn: {column_type.unfit}.")
+    values = summary.shares if kind == "category" else summary.means
+    return Plane(name, values, kind, column_type.levels, summary.counts)
 
 
 def trust_in(counts: Array | None) -> Array | None:
@@ -110,7 +111,7 @@ def planes_of(
     if features is None:
         if restored or units is None or fitted_map(estimator).encoder_input:
             return list(planes.values())
-        return [plane_of_rows(c, units, n_units) for c in read_columns(estimator, X)]
+        return [plane_of_rows(c.by(units, n_units)) for c in read_columns(estimator, X)]
 
     named = {
         plane.name: plane
@@ -123,7 +124,7 @@ def planes_of(
         from_rows = name in given and not (restored and name in named)
         if from_rows and units is not None:
             return plane_of_rows(
-                read_columns(estimator, X, [given.index(name)])[0], units, n_units
+                read_columns(estimator, X, [given.index(name)])[0].by(units, n_units)
             )
         if name in named:
             return named[name]

@@ -10,14 +10,9 @@ from sklearn.base import BaseEstimator
 
 from sksom._base.table import Table
 from sksom._base.types import Array
+from sksom._describing.columns import is_label, position_of, read_columns, read_property
 from sksom._describing.exemplars import drawable, exemplars
-from sksom._describing.profiles import (
-    Column,
-    is_label,
-    position_of,
-    read_columns,
-    read_property,
-)
+from sksom._describing.summary import Column
 from sksom._detector.estimator import SOMOutlierDetector
 from sksom._encoding.cells import cells_of, cells_of_values, labels_of, raw_table
 from sksom._encoding.column_types import ColumnType

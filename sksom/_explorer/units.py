@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 
-from sksom._base.sampling import spread_evenly
 from sksom._base.types import Array
+from sksom._describing.columns import as_outcome, unit_clusters
 from sksom._describing.planes import plane_of_rows, trust_in
-from sksom._describing.profiles import Column, as_outcome, unit_clusters
+from sksom._describing.summary import Column, ColumnSummary
 from sksom._encoding.cells import codes_of
 from sksom._encoding.column_types import RARE
-from sksom._encoding.scaling import LEAST_FLAG_VARIANCE, Scaling
 from sksom._explorer.placed import PlacedRows
 from sksom._wrapping.unwrap import outermost
 from sksom.metrics import u_matrix
@@ -20,13 +19,12 @@ from sksom.plot._canvas import robust_limits
 
 _MOST_VALUES = 2**22
 _MOST_CUTS = 30
-_SCALING_ROWS = 20_000
 # A page without rows names no level that has fewer, since it might be a person's.
 _ANONYMOUS_ROWS = 10
 
 
-class Summed(NamedTuple):
-    """A column by unit. Each of its traits is its mean, or the share of one level."""
+class PageColumn(NamedTuple):
+    """A `ColumnSummary` as the script reads it. A trait is a mean, or a level's share."""
 
     name: str
     kind: str  # "number", "date", "duration" or "share"
@@ -58,7 +56,7 @@ class Cut(NamedTuple):
 
 class UnitTables(NamedTuple):
     hits: Array
-    columns: list[Summed]
+    columns: list[PageColumn]
     views: list[View]
     first_view: int
     cuts: list[Cut]  # from the fewest clusters up
@@ -80,7 +78,7 @@ def unit_tables(
     views, summed = _map_views(estimator, placed, hits, bool(cuts)), []
     first_view = len(views) if outcome else 0
     for at, column in enumerate(columns):
-        summed.append(_summed(column, units, grid.n_units))
+        summed.append(_page_column(column.by(units, grid.n_units)))
         views += _column_views(column, summed[-1], at)
         if at == 0 and placed.outcome and not is_classifier(outermost(estimator)):
             views += _mean_of_classes(placed.outcome, column, units, grid.n_units)
@@ -111,29 +109,21 @@ def _check_size(columns: list[Column], n_units: int) -> None:
         )
 
 
-def _summed(column: Column, units: Array, n_units: int) -> Summed:
-    plane = plane_of_rows(column, units, n_units)
-    counts = np.asarray(plane.counts, np.int32)
+def _page_column(summary: ColumnSummary) -> PageColumn:
+    column, plane = summary.column, plane_of_rows(summary)
+    counts = summary.counts.astype(np.int32)
     if column.column_type.has_levels:
-        ordered = plane.kind == "ordered"  # whose plane has the mean level instead
-        shares = column.shares(units, n_units) if ordered else plane.values
-        usual = counts @ np.nan_to_num(shares) / max(counts.sum(), 1)
-        deviations = np.maximum(usual * (1 - usual), LEAST_FLAG_VARIANCE) ** 0.5
-        levels, means = list(map(str, plane.levels)), list(shares.T.astype(np.float32, "C"))
-        return Summed(
-            column.name, "share", levels, counts, means, None, deviations.tolist()
-        )
-    known = column.values[~np.isnan(column.values)]
-    scaling = Scaling.fit(known[spread_evenly(len(known), _SCALING_ROWS)], 0)
-    scaled = column._replace(values=scaling.encode(column.values)[:, 0]).means(
-        units, n_units
-    )
+        levels = list(map(str, plane.levels))
+        shares = list(summary.shares.T.astype(np.float32, "C"))
+        deviations = summary.share_deviations.tolist()
+        return PageColumn(column.name, "share", levels, counts, shares, None, deviations)
+    scaled = summary.standardized().means.astype(np.float32)
     kind = "share" if column.is_flag else plane.kind
     name = column.name + " (UTC)" * bool(column.column_type.time_zone)
-    return Summed(name, kind, [], counts, [plane.values], scaled.astype(np.float32), [])
+    return PageColumn(name, kind, [], counts, [summary.means], scaled, [])
 
 
-def _column_views(column: Column, summed: Summed, at: int) -> list[View]:
+def _column_views(column: Column, summed: PageColumn, at: int) -> list[View]:
     name, levels, trust = summed.name, tuple(summed.levels), trust_in(summed.counts)
 
     def of_trait(group: str, label: str, caption: str, trait: int) -> View:
@@ -169,8 +159,8 @@ def _mean_of_classes(
     """Whole numbers that were taken for classes may be ratings, which do have a mean."""
     if given.column_type.has_levels or len(shown.column_type.levels) < 3:
         return []
-    means, name = given.means(units, n_units), given.name
-    limits = robust_limits(means, trust_in(given.counts(units, n_units)))
+    summary, name = given.by(units, n_units), given.name
+    means, limits = summary.means, robust_limits(summary.means, trust_in(summary.counts))
     return [View("Columns", f"{name}, mean", f"Mean of {name}", "number", means, limits)]
 
 

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 
 from sksom._base.estimator import is_auto
 from sksom._base.types import Array
-from sksom._describing.profiles import unit_clusters
+from sksom._describing.columns import unit_clusters
 from sksom._model.grid import Grid
 from sksom.plot._canvas import PLAIN_TEXT, Display, draw_segments, encode_labels
 

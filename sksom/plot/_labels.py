@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier
 
 from sksom._base.types import Array
-from sksom._describing.profiles import read_property, units_of, without_unlabeled
+from sksom._describing.columns import read_property, units_of, without_unlabeled
 from sksom._wrapping.unwrap import fitted_map, outermost
 from sksom.metrics import u_matrix
 from sksom.plot._borders import MapDisplay, clusters_to_draw

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier
 
-from sksom._describing.planes import Plane, most_telling, plane_of_rows, planes_of
-from sksom._describing.profiles import (
+from sksom._describing.columns import (
     MOST_CLASSES,
     as_outcome,
     read_columns,
     read_property,
     units_of,
 )
+from sksom._describing.planes import Plane, most_telling, plane_of_rows, planes_of
 from sksom._input.image_collections import gathered
 from sksom._wrapping.unwrap import (
     fitted_map,
@@ -115,10 +115,8 @@ def _planes_of_a_deep_map(estimator: BaseEstimator, X: Any) -> list[Plane]:
         return []
     units, n_units = units_of(estimator, X), fitted.grid.n_units
     for column in columns:
-        plane = plane_of_rows(column, units, n_units)
-        compared = (
-            plane.values if plane.levels else column.standardized().means(units, n_units)
-        )
+        plane = plane_of_rows(summary := column.by(units, n_units))
+        compared = plane.values if plane.levels else summary.standardized().means
         planes.append(plane._replace(features=np.nan_to_num(compared).reshape(n_units, -1)))
     return planes
 
@@ -131,7 +129,7 @@ def _outcome(estimator: BaseEstimator, X: Any, y: Any) -> MapDisplay:
     few = len(distinct) <= MOST_CLASSES
     classes = column.column_type.has_levels or column.is_flag
     if not (few and classes) or np.ndim(y) == 0 or isinstance(y, tuple):
-        plane = plane_of_rows(column._replace(name=column.name or "y"), units, grid.n_units)
-        return PropertyDisplay.of_plane(plane, grid)
+        summary = column._replace(name=column.name or "y").by(units, grid.n_units)
+        return PropertyDisplay.of_plane(plane_of_rows(summary), grid)
     counts, names, title = class_counts(estimator, X, y)
     return ClassDisplay(counts, names, name=title, topology=grid.topology)

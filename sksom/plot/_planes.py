@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sksom._base.types import Array
+from sksom._describing.columns import read_property, units_of
 from sksom._describing.planes import Plane, plane_of_rows, planes_of, trust_in
-from sksom._describing.profiles import read_property, units_of
 from sksom._wrapping.unwrap import fitted_map
 from sksom.plot._borders import MapDisplay, clusters_to_draw
 from sksom.plot._canvas import (
@@ -82,7 +82,7 @@ class PropertyDisplay(MapDisplay):
         """Draw ``values``: the label of a column of X, or one value for each row."""
         grid, units = fitted_map(estimator).grid, units_of(estimator, X)
         column = read_property(estimator, X, values, len(units))
-        display = cls.of_plane(plane_of_rows(column, units, grid.n_units), grid, cmap)
+        display = cls.of_plane(plane_of_rows(column.by(units, grid.n_units)), grid, cmap)
         return display.with_clusters(clusters_to_draw(estimator, clusters)).plot(ax)
 
     @classmethod

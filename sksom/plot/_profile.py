@@ -10,13 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksom._describing.profiles import (
-    Trait,
-    cluster_traits,
-    position_of,
-    telling_traits,
-    without_repeats,
-)
+from sksom._describing.columns import position_of
+from sksom._describing.traits import Trait, cluster_traits, telling_traits, without_repeats
 from sksom._wrapping.unwrap import input_labels
 from sksom.plot._canvas import PLAIN_TEXT, Display, wrapped
 
