@@ -40,13 +40,8 @@ def read_columns(
     ``among`` narrows down what all are. Where the estimator has a `TableEncoder`, its
     columns are read as that reads them.
     """
-    encoded = fitted_map(estimator).encoder_input
-    if (
-        encoded
-        and encoded.image_shape
-        and len(getattr(X, "shape", ())) != 2
-        and positions is None
-    ):
+    flat = len(getattr(X, "shape", ())) == 2
+    if fitted_map(estimator).images and not flat and positions is None:
         return []  # pixels are no columns to describe
     X, code = raw_table(X), table_code(estimator)
     labels, columns = labels_of(X), []

@@ -58,7 +58,7 @@ def trust_in(counts: Array | None) -> Array | None:
 def prototype_planes(estimator: BaseEstimator) -> dict[int, Plane] | None:
     """Return the planes by their columns' positions in X, if the way back is known."""
     fitted, code = fitted_map(estimator), table_code(estimator)
-    if fitted.encoder_input or (fitted.metric.spherical and unwrap(estimator)[0]):
+    if fitted.metric.spherical and unwrap(estimator)[0]:
         return None
     if (values := restored_numbers(estimator, fitted.prototypes)) is None:
         return None
@@ -109,7 +109,7 @@ def planes_of(
         fitted_map(estimator).grid.n_units,
     )
     if features is None:
-        if restored or units is None or fitted_map(estimator).encoder_input:
+        if restored or units is None or not fitted_map(estimator).keeps_columns:
             return list(planes.values())
         return [plane_of_rows(c.by(units, n_units)) for c in read_columns(estimator, X)]
 

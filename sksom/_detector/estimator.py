@@ -280,8 +280,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
             as the map receives them. A data frame keeps its column names and index.
         """
         expected = self._by_regime(expected_rows, self._read(X))
-        deep = fitted_map(self.estimator_).encoder_input
-        restored = None if deep else invert_preprocessing(self.estimator_, expected, X)
+        restored = invert_preprocessing(self.estimator_, expected, X)
         return self._as_features(expected, X) if restored is None else restored
 
     @property
@@ -345,5 +344,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         """Return values for the map's own features, as a frame if X is one."""
         if not is_frame(X):
             return values
-        changed = unwrap(self.estimator_)[0] or fitted_map(self.estimator_).encoder_input
+        changed = (
+            unwrap(self.estimator_)[0] or not fitted_map(self.estimator_).keeps_columns
+        )
         return like_frame(values, X, feature_names(self.estimator_) if changed else None)

@@ -118,7 +118,7 @@ def _calibrate(
     """Return a scorer that treats all normal rows alike, and its scores of unseen rows."""
     fitted, by_density = fitted_map(som), settings.criterion == "density"
     scorer = Scorer(settings.criterion, np.zeros(1))
-    if by_density and not fitted.encoder_input:
+    if by_density and fitted.keeps_columns:
         unit_modes = find_modes(fitted, table)
         levels = np.zeros(1 if unit_modes is None else unit_modes.max() + 1)
         scorer = Scorer("density", levels, unit_modes, wander=_wander(fitted, table))

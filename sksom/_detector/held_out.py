@@ -77,7 +77,7 @@ def measure(
 ) -> HeldOut:
     """Score unseen rows, and some again with values hidden."""
     parts = [(table, modes)]
-    maskable = scorer.criterion == "density" and not fitted.encoder_input
+    maskable = scorer.criterion == "density" and fitted.keeps_columns
     narrow = fitted.n_features <= EXACT_SIZE
     if maskable and (narrow or (table.has_missing and not issparse(table.values))):
         chosen = rng.permutation(len(modes)) < _MASKED_ROWS // n_parts

@@ -8,7 +8,6 @@ from scipy.sparse import issparse
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator
 
-from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._describing.columns import is_label, position_of, read_columns, read_property
 from sksom._describing.exemplars import drawable, exemplars
@@ -28,9 +27,6 @@ from sksom._wrapping.unwrap import (
     trained_columns,
     unwrap,
 )
-
-# A row's company is the rows of so many average units, but at most this share of all.
-_COMPANY_UNITS, _MOST_COMPANY, _NEAREST_UNITS = 3, 0.1, 8
 
 
 class Images(NamedTuple):
@@ -55,8 +51,7 @@ class PlacedRows(NamedTuple):
 
 def placed_rows(estimator: BaseEstimator, X: Any, y: Any, labels: Any) -> PlacedRows:
     fitted, outer, images, flagged = fitted_map(estimator), outermost(estimator), None, None
-    encoded = fitted.encoder_input
-    of_images = bool(encoded and encoded.image_shape)
+    of_images = fitted.images is not None
     X = gathered(in_memory(X), text_is_paths=not unwrap(estimator)[0]) if of_images else X
     given = preprocess(estimator, trained_columns(estimator, X))
     rows = fitted_map(unwrap(estimator)[1]).read(given)
@@ -64,15 +59,13 @@ def placed_rows(estimator: BaseEstimator, X: Any, y: Any, labels: Any) -> Placed
     if isinstance(outer, SOMOutlierDetector):
         scores = outer.decision_function(cast(Any, rows))
         flagged = scores < 0
-    elif encoded:
-        scores = fitted.log_density(rows, missing="rescale")
     else:
-        scores = -_distance_to_company(fitted, rows)
+        scores = fitted.familiarity(rows)
     if of_images:
         given = gathered(given, text_is_paths=True)
         typical = exemplars(fitted, rows, 1)[:, 0]
         images = Images(
-            drawable(given, encoded, None), typical, getattr(given, "paths", None)
+            drawable(given, fitted, None), typical, getattr(given, "paths", None)
         )
 
     # Pixels are no columns, but a frame that a Pipeline takes files from has some.
@@ -104,20 +97,6 @@ def placed_rows(estimator: BaseEstimator, X: Any, y: Any, labels: Any) -> Placed
         flagged,
         images,
     )
-
-
-def _distance_to_company(fitted: FittedMap, rows: Table) -> Array:
-    """Return each row's mean distance to the nearest units that hold some rows together.
-
-    The density would hide a training row: its unit widens towards it, or is its alone.
-    """
-    used = np.flatnonzero(fitted.hits)
-    hits = fitted.hits[used]
-    company = min(_COMPANY_UNITS * hits.mean(), _MOST_COMPANY * hits.sum())
-    units, distances = fitted.find_bmus(rows, min(_NEAREST_UNITS, len(used)), used)
-    weights = np.diff(hits[units].cumsum(axis=1).clip(max=company), prepend=0)
-    means = np.average(distances, axis=1, weights=weights)
-    return np.nan_to_num(means)  # a row without any value departs from nothing
 
 
 def _positions(labels: Any, known: list[Any]) -> list[int]:

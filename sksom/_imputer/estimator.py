@@ -154,8 +154,7 @@ class SOMImputer(OneToOneFeatureMixin, TransformerMixin, MapWrapper):
         return _merged(on_host(table.values), mixed.clip(*fitted.bounds))
 
     def _restored(self, Xt: Array) -> Array:
-        deep = fitted_map(self.estimator_).encoder_input
-        if deep or (values := restored_numbers(self.estimator_, Xt)) is None:
+        if (values := restored_numbers(self.estimator_, Xt)) is None:
             raise ValueError(
                 "The steps before the map cannot be inverted, so its values cannot be "
                 "brought back to X's units. Use TableEncoder or a scaler."

@@ -1,11 +1,11 @@
-"""A fitted map of either kind, as the estimators, metrics and plots use it."""
+"""A fitted map, as the estimators, metrics and plots use it."""
 
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial, wraps
-from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, cast
+from typing import Any, ClassVar, Concatenate, Literal, NamedTuple, ParamSpec, cast
 
 import numpy as np
 from scipy.sparse import issparse
@@ -27,6 +27,11 @@ from sksom._model.metric import Metric
 from sksom._restmap.imputation import completions, fill_missing
 
 Options = ParamSpec("Options")
+
+# A row's company is min(3 * the mean hits, 10% of all hits), among its 8 nearest units.
+_COMPANY_UNITS = 3
+_MOST_COMPANY = 0.1
+_NEAREST_UNITS = 8
 
 
 def _row_wise(
@@ -56,13 +61,9 @@ def _call(fitted: "FittedMap", name: str, args: tuple, kwargs: dict, table: Tabl
     return getattr(fitted, name)(table, *args, **kwargs)
 
 
-class EncoderInput(NamedTuple):
-    """What a deep map's encoder takes."""
-
-    image_shape: tuple[int, ...] | None  # None for the rows of a table
+class ImageLayout(NamedTuple):
+    shape: tuple[int, ...]
     channels: str  # "first" or "last"
-    log_density: Callable[[Array], Array] | None = None  # of a table's ``details``
-    odd_share: float = 0.0  # of the images, that are too odd to stand for a unit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +91,9 @@ class FittedMap:
     # Validates X, and encodes it for a deep map. It gives a Table or a Dask array.
     check: Callable[[Any], Any] = check_chunk
     feature_names: Array | None = None  # of the prototypes' columns
-    encoder_input: EncoderInput | None = None  # None unless this is a deep map
+    images: ImageLayout | None = None  # if it takes images
+    # Whether the prototypes' columns are those of the map's input.
+    keeps_columns: ClassVar[bool] = True
 
     @property
     def n_features(self) -> int:
@@ -174,9 +177,6 @@ class FittedMap:
         self, table: Table, missing: Literal["marginalize", "rescale"] = "marginalize"
     ) -> Array:
         """With "rescale", rows with missing values score on the scale of complete ones."""
-        of_details = self.encoder_input and self.encoder_input.log_density
-        if of_details and table.details is not None:
-            return of_details(table.details)
         with self.open(table) as rows:
             mixture = self.mixture.astype(rows.dtype)
             if table.missing is None:
@@ -189,6 +189,24 @@ class FittedMap:
             ):
                 scores[at] = found.rescaled if missing == "rescale" else found.log_density
         return scores
+
+    def familiarity(self, table: Table) -> Array:
+        """Return a score that is low for odd rows, even if the map was trained on them.
+
+        It is the mean distance to the nearest units that hold some rows together, negated.
+        The density would hide such a row: its unit widens towards it, or is its alone.
+        """
+        used = np.flatnonzero(self.hits)
+        hits = self.hits[used]
+        company = min(_COMPANY_UNITS * hits.mean(), _MOST_COMPANY * hits.sum())
+        units, distances = self.find_bmus(table, min(_NEAREST_UNITS, len(used)), used)
+        weights = np.diff(hits[units].cumsum(axis=1).clip(max=company), prepend=0)
+        means = np.average(distances, axis=1, weights=weights)
+        return -np.nan_to_num(means)  # a row without any value departs from nothing
+
+    def misfits(self, table: Table) -> Array:
+        """Return the positions of rows that are odd, though near a prototype."""
+        return np.zeros(0, np.intp)
 
     def impute(self, X: Any) -> Any:
         """Return a copy of X, with conditional means for the missing values."""

@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -29,8 +28,9 @@ from sksom._input.tabular import check_columns, check_samples
 from sksom._migrations import upgrade_socom
 from sksom._model.grid import Grid
 from sksom._restmap.estimator import ReSTMap
-from sksom._restmap.fitted_map import DeepMapEstimator, EncoderInput, FittedMap
+from sksom._restmap.fitted_map import DeepMapEstimator, FittedMap, ImageLayout
 from sksom._socom.embedder import Embedder, as_table, cache_of, file_versions
+from sksom._socom.fitted_map import FittedDeepMap
 from sksom._socom.gallery import ODD_SHARE, Space, nearest
 from sksom._socom.level_groups import LevelGroups
 from sksom._socom.network import Network
@@ -350,19 +350,19 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
     def __sksom_map__(self) -> FittedMap:
         check_is_fitted(self)
         form, space = self._form, self._space
-        return replace(
-            self.map_.__sksom_map__(),
-            history=self.history_,
-            n_iter=self.n_iter_,
-            assign=self._checked("assign"),
-            check=self._snapshot()._encode,  # noqa: SLF001
-            feature_names=self._column_names("embedding"),
-            encoder_input=EncoderInput(
-                form.shape if form.is_image else None,
-                "last" if form.channels_last else "first",
-                partial(space.log_density, self._gallery) if space else None,
-                ODD_SHARE * (self.kind_ == "photos"),
-            ),
+        layout = ImageLayout(form.shape, "last" if form.channels_last else "first")
+        own = {
+            "history": self.history_,
+            "n_iter": self.n_iter_,
+            "assign": self._checked("assign"),
+            "check": self._snapshot()._encode,  # noqa: SLF001
+            "feature_names": self._column_names("embedding"),
+            "images": layout if form.is_image else None,
+        }
+        return FittedDeepMap(
+            **vars(self.map_.__sksom_map__()) | own,
+            density_of_details=partial(space.log_density, self._gallery) if space else None,
+            misfit_share=ODD_SHARE * (self.kind_ == "photos"),
         )
 
     def _column_names(self, output: str) -> Array:

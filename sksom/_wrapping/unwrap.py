@@ -87,6 +87,8 @@ def restored_numbers(estimator: BaseEstimator, Xt: Array) -> Array | None:
     Only the way back tells whether that works: an imputer needs no inverse, and a
     `FunctionTransformer` claims one that it may not have.
     """
+    if not fitted_map(estimator).keeps_columns:
+        return None
     steps, values = preprocessing_steps(estimator)[bool(table_code(estimator)) :], Xt
     with suppress(TypeError, ValueError), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of the column names that arrays lack

@@ -92,7 +92,7 @@ class MosaicDisplay(_TileDisplay):
         """Draw the prototypes as images of (height, width) or (height, width, 3)."""
         fitted, preprocessing = fitted_map(estimator), unwrap(estimator)[0]
         invertible = all(hasattr(steps, "inverse_transform") for steps in preprocessing)
-        if fitted.encoder_input or not invertible:
+        if not (fitted.keeps_columns and invertible):
             raise ValueError(
                 "A step before the map, such as an encoder, has no inverse_transform. "
                 "Use ExemplarDisplay to see each unit's most typical images."
@@ -173,7 +173,7 @@ class ExemplarDisplay(_TileDisplay):
         grid, indices = fitted.grid, exemplars(fitted, table, side**2)
         shown = indices.ravel() >= 0
         found = thumbnails(
-            drawable(X, fitted.encoder_input, image_shape),
+            drawable(X, fitted, image_shape),
             indices.ravel()[shown],
             max(_MOSAIC_PIXELS // (side * max(grid.shape)), 1),
         )

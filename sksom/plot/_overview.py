@@ -69,8 +69,8 @@ class OverviewDisplay(PanelDisplay):
         """
         fitted, clusters = fitted_map(estimator), clusters_to_draw(estimator, "auto")
         grid, topology = fitted.grid, fitted.grid.topology
-        encoded, images, rows = fitted.encoder_input, [], X
-        if encoded and encoded.image_shape and X is not None:
+        images, rows = [], X
+        if fitted.images and X is not None:
             X = gathered(X)
             given, deep = (
                 preprocess(estimator, trained_columns(estimator, X)),
@@ -95,7 +95,11 @@ class OverviewDisplay(PanelDisplay):
                 raise ValueError("Classes are drawn from X and y together, but X is None.")
             is_label = np.ndim(y) == 0 or isinstance(y, tuple)
             maps.append(_outcome(estimator, X if is_label else rows, y))
-        planes = _planes_of_a_deep_map(estimator, X) if encoded else planes_of(estimator)
+        planes = (
+            planes_of(estimator)
+            if fitted.keeps_columns
+            else _planes_of_columns(estimator, X)
+        )
         room = _PANELS - len(maps)
         # Training gives way where there are more planes than room for them.
         history = [HistoryDisplay(fitted.history, n_iter=fitted.n_iter)]
@@ -107,11 +111,10 @@ class OverviewDisplay(PanelDisplay):
         return cls([*images, *maps, *history]).plot(ax)
 
 
-def _planes_of_a_deep_map(estimator: BaseEstimator, X: Any) -> list[Plane]:
-    """Its own features mean nothing to a reader, so a table's columns stand in."""
+def _planes_of_columns(estimator: BaseEstimator, X: Any) -> list[Plane]:
+    """Learned features mean nothing to a reader, so a table's columns stand in."""
     fitted, planes = fitted_map(estimator), []
-    of_images = fitted.encoder_input and fitted.encoder_input.image_shape
-    if X is None or of_images or not (columns := read_columns(estimator, X)):
+    if X is None or fitted.images or not (columns := read_columns(estimator, X)):
         return []
     units, n_units = units_of(estimator, X), fitted.grid.n_units
     for column in columns:
