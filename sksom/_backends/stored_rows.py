@@ -24,7 +24,7 @@ from sksom._model.metric import Metric
 SCRATCH_SIZE = 2**22
 # Narrower sparse rows are fastest as dense blocks.
 _WIDEST_DENSIFIED = 1024
-# A unit's rows are gathered from a stretch of this many numbers, so that a file on disk
+# Rows are gathered by unit within one stretch of numbers at a time, so that a file on disk
 # is read once and not once for each unit.
 _STRETCH_SIZE = 2**26
 _ENERGY_PROBE_ROWS = 128

@@ -17,11 +17,14 @@ from sksom._base.types import Array
 from sksom._clustering.grouping import UnitGraph
 from sksom._wrapping.linear import BLENDED_UNITS, Blend, Linear, main_inputs
 
-# What is tried, from the least smoothing up: how many rows the neighbours' votes are worth,
-# how many units a row blends, and the share of a logistic regression on all rows.
-_NEIGHBOR_VOTES, _BLENDS = (0.5, 2, 8, 32, 128), (1, BLENDED_UNITS)
-_TREND_SHARES = (0, 0.25, 0.5, 0.75, 0.9)
-_N_FOLDS, _LEAST_LABELS, _CHECKED_ROWS, _MOST_DIRECTIONS = 5, 30, 10_000, 64
+# The settings that are cross-validated, from the least smoothing up.
+_NEIGHBOR_VOTES = (0.5, 2, 8, 32, 128)  # the linked units' worth, in rows
+_BLENDS = (1, BLENDED_UNITS)
+_TREND_SHARES = (0, 0.25, 0.5, 0.75, 0.9)  # of a logistic regression on all rows
+_N_FOLDS = 5
+_LEAST_LABELS = 30
+_CHECKED_ROWS = 10_000
+_MOST_DIRECTIONS = 64
 
 
 class Votes(NamedTuple):

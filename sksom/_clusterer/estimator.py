@@ -26,7 +26,8 @@ from sksom._restmap.params import AUTO
 from sksom._wrapping.base import CONSTRAINTS, MapWrapper
 from sksom._wrapping.unwrap import fitted_map, seeded_clone
 
-_MOST_UNITS, _MOST_COUNTED_ROWS = 900, 50_000
+_MOST_UNITS = 900
+_MOST_COUNTED_ROWS = 50_000
 
 
 class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):

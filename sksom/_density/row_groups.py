@@ -47,7 +47,7 @@ class Members:
         self._starts, self._sizes, self._weights = starts, np.diff(starts[:-1]), weights
 
     def parts(self, stats: UnitStats, n_rows: int) -> list[Array]:
-        """Return sets of units of like size, each with about so many rows and factors."""
+        """Return sets of units of like size, of about ``n_rows`` rows and factors."""
         units = np.flatnonzero(self._sizes)
         units = units[self._sizes[units].argsort(kind="stable")]
         sizes, (_, rank, n_features) = self._sizes[units], stats.factors.shape

@@ -23,8 +23,9 @@ from sksom._wrapping.unwrap import (
 )
 
 _CANDIDATES = 200
-# A unit's value is trusted from so many rows, or from half the median if that is less.
-_AMPLE_ROWS, _LEAST_AMPLE_ROWS = 10, 3
+# trust = min(rows / ample, 1), with ample = clip(half the median rows, 3, 10).
+_AMPLE_ROWS = 10
+_LEAST_AMPLE_ROWS = 3
 
 
 class Plane(NamedTuple):

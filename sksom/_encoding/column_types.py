@@ -21,11 +21,16 @@ from sksom._encoding.text import (
 from sksom._input.containers import new_series
 
 RARE = "(rare)"
-# A level is rare below this share of the rows, unless it has so many, or beyond the 40th.
-_RARE_SHARE, _AMPLE_ROWS, _MOST_LEVELS = 0.01, 20, 40
+# A level is rare below min(1% of the rows, 20 rows), or beyond the 40th.
+_RARE_SHARE = 0.01
+_AMPLE_ROWS = 20
+_MOST_LEVELS = 40
 # Text with a few numbers, such as 1, 2 and "3+", has levels. With more it is doubtful.
-_FEW_VALUES, _DOUBTFUL_SHARE = 10, 0.8
-_LEAST_ID_ROWS, _LEAST_TEXT_ID_ROWS, _ID_DIGITS = 20, 5, 9
+_FEW_VALUES = 10
+_DOUBTFUL_SHARE = 0.8
+_LEAST_ID_ROWS = 20
+_LEAST_TEXT_ID_ROWS = 5
+_ID_DIGITS = 9
 _INEXACT = 2**53
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
 

@@ -9,7 +9,7 @@ from sksom._encoding.cells import codes_of
 
 # The distance between the 10% and the 90% quantile of a normal column.
 _NORMAL_SPAN = 2.563
-# Beyond so many deviations a value grows as the logarithm of a logarithm.
+# Beyond 3 deviations, z becomes 3 + log1p(log1p(z - 3)).
 _LINEAR_REACH = 3.0
 # A flag that is seldom set is not scaled up further than one that 8% of the rows have.
 LEAST_FLAG_VARIANCE = 0.075

@@ -17,11 +17,16 @@ from sksom._images.thumbnails import thumbnails
 from sksom._input.containers import by_position, is_frame, is_pandas, pick_rows
 from sksom._input.frames import label_text
 
-# Unless the user says otherwise, a page lists so many rows, cells or images.
-_MOST_ROWS, _MOST_CELLS, _MOST_IMAGES = 10_000, 300_000, 2000
-# Rows that are not listed can be looked up among so many labels, or plain positions.
-_MOST_LABELS, _MOST_POSITIONS = 100_000, 1_000_000
-_LONGEST_TEXT, _DIGITS, _THUMBNAIL_PIXELS = 200, 6, 96
+# What a page lists under max_rows="auto".
+_MOST_ROWS = 10_000
+_MOST_CELLS = 300_000
+_MOST_IMAGES = 2000
+# The index that finds rows which are not listed.
+_MOST_LABELS = 100_000
+_MOST_POSITIONS = 1_000_000
+_LONGEST_TEXT = 200
+_DIGITS = 6
+_THUMBNAIL_PIXELS = 96
 _NOVEL_SHARE = 0.1
 _MIDNIGHT = " 00:00:00"
 

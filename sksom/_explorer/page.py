@@ -23,10 +23,17 @@ from sksom._model.grid import Grid
 from sksom.plot._borders import inner_borders
 
 # Map and panel fit side by side on a screen of 1280 pixels, with its scroll bar.
-_MAP_WIDTH, _MAP_HEIGHT, _PANEL_WIDTH, _TABLE_HEIGHT = 500, 430, 530, 260
+_MAP_WIDTH = 500
+_MAP_HEIGHT = 430
+_PANEL_WIDTH = 530
+_TABLE_HEIGHT = 260
 _LEAST_HEIGHT = 200  # for the legend
-_N_TRAITS, _LINE_HEIGHT = 12, 30
-_HIGHER, _LOWER, _EMPTY, _MUTED = "#d6604d", "#4393c3", "#e8e8e8", "#666666"
+_N_TRAITS = 12
+_LINE_HEIGHT = 30
+_HIGHER = "#d6604d"
+_LOWER = "#4393c3"
+_EMPTY = "#e8e8e8"
+_MUTED = "#666666"
 _SELECTED = "#ff1744"
 _TOOLTIP = '<b>@heading</b><div style="white-space: pre">@shown\n@typical</div>'
 _TEMPLATE = """{% block postamble %}<style>

@@ -6,13 +6,10 @@ from sksom._base.types import Array
 
 # Sixteen bits often hold fewer, or a measurement. Then their type tells nothing.
 FOURTEEN_BITS = 2**14
-# Bicubic resizing takes floats from 0 to 1 this far beyond.
-_OVERSHOOT = 0.25
-# Images are on another scale if they differ from the training range by this factor.
-_OTHER_SCALE = 8
-# Standardised images stay within this, as do those from -1 to 1. Of so many, some have
-# negative values.
-_STANDARDIZED, _TELLING_IMAGES = 3, 8
+_OVERSHOOT = 0.25  # of bicubic resizing, beyond 0 and 1
+_OTHER_SCALE = 8  # the ratio of ranges from which images are on another scale
+_STANDARDIZED = 3  # the greatest size of standardised pixels, and of those from -1 to 1
+_TELLING_IMAGES = 8  # enough standardised ones to show a negative value
 
 
 def white_of(pixels: Array, *, decoded: bool = False) -> float | None:

@@ -28,9 +28,11 @@ from sksom._input.checks import working_dtype
 from sksom._input.image_collections import Collection, Picture
 from sksom._input.image_files import is_path, white_of_file
 
-_INSPECTED_VALUES, _SLAB_VALUES = 2**23, 2**21
-_INSPECTED_SAMPLES, _RANGE_SAMPLES = 2048, 16
-# Pixels are rounded to this many levels, a multiple of 255. Training would otherwise
+_INSPECTED_VALUES = 2**23
+_SLAB_VALUES = 2**21
+_INSPECTED_SAMPLES = 2048
+_RANGE_SAMPLES = 16
+# Pixels are rounded to levels, in a multiple of 255. Training would otherwise
 # magnify the last bit in which 0-1 floats differ from the bytes they came from.
 _LEVELS = 16 * 255
 # In units of the training range; farther values would swamp the rest of their batch.

@@ -34,12 +34,12 @@ from sksom._wrapping.unwrap import (
     unwrap,
 )
 
-# The default map has this many times sqrt(n_samples) units.
-_UNITS = 2
+_UNITS = 2  # times sqrt(n_samples), in the default map
 # Wider tables are left to the map alone.
 _MOST_LINEAR_FEATURES = 500
 # The linear share is judged on a sample of the rows, with a share of its cells hidden.
-_SAMPLE_ROWS, _HIDDEN_SHARE = 20_000, 0.1
+_SAMPLE_ROWS = 20_000
+_HIDDEN_SHARE = 0.1
 
 
 class SOMImputer(OneToOneFeatureMixin, TransformerMixin, MapWrapper):

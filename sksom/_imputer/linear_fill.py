@@ -11,7 +11,7 @@ from sklearn.utils import gen_batches
 from sksom._base.types import Array
 
 _LEAST_RIDGE = 0.01
-# A column's share starts from that of all columns, which counts as so many hidden cells.
+# Shrinkage of a column's share towards that of all columns, in hidden cells.
 _PRIOR_CELLS = 20
 _BLOCK_VALUES = 2**21
 

@@ -12,7 +12,9 @@ from sksom._base.types import Array
 
 # From benchmarks/limits.py. Early steps smooth each feature, and the energies of about
 # 100 rows, along the whole of the grid's longer side.
-MAX_SIDE, MAX_PROTOTYPE_VALUES, MAX_SMOOTHING = 4000, 2**25, 2**33
+MAX_SIDE = 4000
+MAX_PROTOTYPE_VALUES = 2**25
+MAX_SMOOTHING = 2**33
 # Beyond these magnitudes, or below their inverses, powers of distances leave the range
 # of the floating-point type.
 _MAX_MAGNITUDE = {np.dtype(np.float32): 1e15, np.dtype(np.float64): 1e60}

@@ -17,7 +17,8 @@ from sksom._input.image_files import has_image_suffix, is_path
 Result = TypeVar("Result")
 
 # A Dataset's items may be large, so few are held at a time.
-_ITEMS_AT_ONCE, _FILES_AT_ONCE = 16, 256
+_ITEMS_AT_ONCE = 16
+_FILES_AT_ONCE = 256
 _IMAGE_KEYS = ("image", "img", "pixel_values", "pixels", "x")
 
 

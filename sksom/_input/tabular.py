@@ -16,7 +16,7 @@ from sksom._input.containers import in_memory, indexable_rows, is_frame, is_plai
 from sksom._input.frames import check_names, column_of_numbers, frame_values
 from sksom._input.image_collections import Collection, gathered
 
-# Values are checked this many at a time: in the cache, and with time for Ctrl-C.
+# Values are checked in slabs: in the cache, and with time for Ctrl-C.
 _SLAB_VALUES = 2**18
 _DEVICE_SLAB_VALUES = 2**27
 

@@ -6,17 +6,18 @@ import numpy as np
 
 from sksom._base.types import Array
 
-# A column's fences lie this many spans beyond the span of its middle 90%, which is 28
-# standard deviations of a normal column. A stream knows only the range so far.
-_SPANS, _RANGES = 8, 3.5
-# Values beyond them are not extreme if they have company at least a quarter as far out:
+# Tukey's fences, 8 spans beyond the middle 90%: 28 deviations of a normal column.
+_SPANS = 8
+_RANGES = 3.5  # the same for a stream, which knows only its range
+# A value beyond them is not extreme if it has company at least a quarter as far out.
 _COMPANY = 4
-# a mode, of 1% of the rows or so,
-_LEAST_MODE_ROWS, _MODE_ROWS = 3, 20
-# or up to this many fences out, a small group. A code such as -999 has only one value.
-_GROUP_VALUES, _GROUP_FENCES = 5, 30
-# Where more rows than this have an extreme value, heavy tails are the rule.
-_MOST_EXTREME_SHARE = 0.02
+# Company is a mode, of clip(1% of the rows, 3, 20) rows,
+_LEAST_MODE_ROWS = 3
+_MODE_ROWS = 20
+# or 5 different values within 30 fences. A code such as -999 is only one value.
+_GROUP_VALUES = 5
+_GROUP_FENCES = 30
+_MOST_EXTREME_SHARE = 0.02  # of the rows; with more, heavy tails are the rule
 
 
 class FarCells(NamedTuple):

@@ -141,7 +141,7 @@ class Grid:
         )
 
     def coarsened(self, factor: int) -> "Grid":
-        """Return a grid whose steps are about so many times as long."""
+        """Return a grid whose steps are about ``factor`` times as long."""
         if factor == 1:
             return self
         # An even number of rows suits every topology and boundary.

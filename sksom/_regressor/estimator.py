@@ -32,8 +32,7 @@ from sksom._wrapping.linear import (
 from sksom._wrapping.unwrap import fitted_map
 
 _ROWS_PER_UNIT = 8
-# The local models use so many main directions.
-_MOST_DIRECTIONS = 24
+_MOST_DIRECTIONS = 24  # principal axes, as inputs of the local models
 # The global model's penalties, in units of a feature's mean variance.
 _PENALTIES = np.logspace(-6, 4, 21)
 # Leaving out single rows takes a matrix of the table's shorter side, squared.

@@ -14,9 +14,10 @@ from sksom._wrapping.linear import Blend
 # The neighbourhoods, in grid steps, and the penalties, in rows, that are tried.
 _RADII = (0.3, 0.5, 1.0, 2.0, 4.0)
 _PENALTIES = 10.0 ** np.arange(-2.5, 3.1, 0.5)
-# A unit's constant term is held back this much less than its slopes.
+# A unit's constant term has the penalty of its slopes, over 3².
 _INTERCEPT_SCALE = 3.0
-_CHECKED_ROWS, _BLOCK_VALUES = 3000, 2**21
+_CHECKED_ROWS = 3000
+_BLOCK_VALUES = 2**21
 
 # Sums values, which have a row for each unit, over each unit's neighbourhood of a radius.
 Spread = Callable[[Array, float], Array]

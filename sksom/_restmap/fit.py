@@ -24,7 +24,7 @@ from sksom._restmap.train_config import Progress, Step, sample_size
 from sksom._restmap.training_data import TrainingData
 
 _STREAM_HISTORY_STEPS = 10_000
-# A Dask fit takes its early steps on a sample, and so many last ones on every row.
+# A Dask fit takes its early steps on a sample, and the last ones on every row.
 _WHOLE_STEPS = 2
 
 

@@ -12,10 +12,8 @@ from sksom._model.metric import Metric
 from sksom._restmap.solvers import SOLVERS, Pace
 from sksom._restmap.train_config import Progress, Step, TrainConfig
 
-# With adaptation_rate="auto", the moments average over about this many rows.
-_MOMENT_ROWS = 1000
-# Weiszfeld's 1 / d is capped at this share of a typical distance.
-_DISTANCE_FLOOR = 1e-3
+_MOMENT_ROWS = 1000  # the memory of the moments' moving average, if adaptation_rate="auto"
+_DISTANCE_FLOOR = 1e-3  # Weiszfeld's weight is 1 / max(d, floor * the typical distance)
 
 
 @dataclass

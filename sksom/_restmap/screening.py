@@ -18,11 +18,12 @@ from sksom._model.extremes import (
 )
 from sksom._restmap.train_config import sample_size
 
-# The columns are inspected in a sample of about this many values.
-_INSPECTED_VALUES, _LEAST_INSPECTED_ROWS = 2**18, 32
+# The sample in which the columns are inspected.
+_INSPECTED_VALUES = 2**18
+_LEAST_INSPECTED_ROWS = 32
 # Fewer rows do not tell what is extreme.
 _LEAST_SCREENED_ROWS = 20
-# In a stream, extreme rows make a mode if enough of them come within so many rows.
+# In a stream, extreme rows make a mode if enough of them fall in one window.
 _STREAM_WINDOW = 1000
 
 

@@ -43,7 +43,7 @@ def sgd_move(sums: Sums, pace: Pace, memory: dict[str, Values]) -> Values:
     scale = like(pace.gradient_scale, sums.mass)
     if pace.learning_rate is not None:
         return _scaled(sums.pull, pace.learning_rate * scale)
-    # The average unit goes this share of the way to the optimum, and none overshoots.
+    # The average unit goes `share` of the way to the optimum, and none overshoots.
     share = min(1 - pace.retention, 0.5)
     rates = share * scale / (scale * sums.mass).mean()
     return _scaled(_evened(sums), rates / (rates * sums.mass).clip(1))

@@ -16,7 +16,7 @@ from sksom._model.grid import Grid
 from sksom._model.metric import Metric
 from sksom._restmap.training_data import TrainingData
 
-# In a stream, the density may lag behind by this share of the rows that it remembers.
+# A stream's density is rebuilt once 1% of the rows that it remembers are new.
 _STALE_SHARE = 0.01
 
 

@@ -20,15 +20,16 @@ _SMALL_DATA_ROWS = 4096
 _LEAST_BATCH_ROWS = 1024
 # Larger maps estimate a step's BMUs and moments. Smaller ones would gain no time.
 _LARGE_MAP_UNITS = 1600
-# A wide radius orders a coarser grid, if it spans so many steps of that, and if that has so
-# many units in all and on a side.
-_COARSE_RADIUS, _COARSE_UNITS, _COARSE_SIDE = 1.0, 200, 6
+# A wide radius orders a coarser grid. That has at least:
+_COARSE_RADIUS = 1.0  # in its own steps
+_COARSE_UNITS = 200
+_COARSE_SIDE = 6
 _GRADIENT_BATCH_ROWS = 100
-# At the final radius a prototype averages this many times more rows than before it.
+# At the final radius, the moving average covers 5 times the rows that place a prototype.
 _SETTLING_MEMORY = 5
 # "late" gives per-unit s and o to one step of the batch solver, or a few of the others.
 _LATE_GRADIENT_STEPS = 10
-# A stream's radius falls over this many rows for each unit, in at least so many steps.
+# The time over which a stream's radius falls: in rows, and in steps at the least.
 _STREAM_ROWS_PER_UNIT = {"batch": 10, "sgd": 50, "adam": 50}
 _STREAM_ORDERING_STEPS = 30
 
@@ -86,7 +87,7 @@ class TrainConfig:
     max_iter: int
     batch_size: int | None
     tol: float
-    # Where batches come from a sample, so many last steps cover all rows instead.
+    # Where batches come from a sample, the number of last steps on all rows.
     whole_steps: int = 0
 
     @property

@@ -25,7 +25,9 @@ from sksom._restmap.screening import (
     sorted_sample,
 )
 
-_SAMPLE_ROWS, _SAMPLE_ROWS_PER_UNIT, _LEAST_SAMPLE_ROWS = 16_384, 40, 1024
+_SAMPLE_ROWS = 16_384
+_SAMPLE_ROWS_PER_UNIT = 40
+_LEAST_SAMPLE_ROWS = 1024
 
 
 class TrainingData(NamedTuple):

@@ -43,11 +43,12 @@ from sksom._socom.params import (
     progress_bar,
 )
 
-# Features have collapsed when less than this share of their greatest variance is left,
-# or when they have shrunk less but use few of the units.
-_COLLAPSED, _SHRUNK, _FEW_UNITS = 0.05, 0.5, 0.3
-# `score` blurs features by this share of their length.
-_RESOLUTION = 0.1
+# Features have collapsed with 5% of their greatest variance left, or with 50% if they use
+# under 30% of the units.
+_COLLAPSED = 0.05
+_SHRUNK = 0.5
+_FEW_UNITS = 0.3
+_RESOLUTION = 0.1  # the blur in `score`, as a share of the features' length
 
 
 class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator):

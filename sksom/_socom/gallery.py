@@ -13,19 +13,19 @@ from sklearn.utils import gen_batches
 from sksom._base.sampling import spread_evenly
 from sksom._base.types import Array
 
-# Sharp images lie far from the centre, and blurred ones near it. This power of that
-# distance is divided out.
+# Sharp images lie far from the centre, and blurred ones near it: z becomes z / |z|^0.5.
 _EVENING = 0.5
-# A level counts this much beside one feature. Its deviation is at least a byte's step.
-_LEVEL_WEIGHT, _LEAST_LEVEL_DEVIATION = 1.5, 0.004
-# Density is measured at so many neighbours, or at this share of a small collection. Their
-# first quarter is left out: the image itself, and others odd in the same way.
-_NEIGHBORS, _NEIGHBOR_SHARE = 12, 1 / 8
+_LEVEL_WEIGHT = 1.5  # beside one feature's 1
+_LEAST_LEVEL_DEVIATION = 0.004  # a byte's step
+# The k-nearest-neighbour density, with k = min(12, n / 8). The first quarter of those is
+# left out: the image itself, and others odd in the same way.
+_NEIGHBORS = 12
+_NEIGHBOR_SHARE = 1 / 8
 # Closer images count as one, or a few blank frames would be the densest place of all.
 _COPY_DISTANCE = 0.1
-_MOST_SAMPLES, _BLOCK_VALUES = 30_000, 2**21
-# Of a collection of photos, this share is too odd to stand for a unit.
-ODD_SHARE = 0.05
+_MOST_SAMPLES = 30_000
+_BLOCK_VALUES = 2**21
+ODD_SHARE = 0.05  # of photos, which are too odd to stand for a unit
 
 
 class Space(NamedTuple):

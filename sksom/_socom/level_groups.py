@@ -16,13 +16,15 @@ from scipy.special import bdtr
 from sksom._base.sampling import spread_evenly
 from sksom._base.types import Array
 
-_MOST_COMPARED, _MOST_PIECES, _LEAST_IMAGES = 2000, 24, 10
+_MOST_COMPARED = 2000
+_MOST_PIECES = 24
+_LEAST_IMAGES = 10
 # As a share of the range. It hides the steps between few levels, and merges near copies.
 _BLUR = 0.01
-# Between two groups the density falls below this share of the lower peak, beyond chance.
-_VALLEY, _CHANCE = 0.25, 1e-3
-# Features have length 1, so groups whose codes are this long cannot overlap.
-_CODE_LENGTH = 1.5
+# Two groups have a valley below 25% of the lower peak, by a binomial test at p = 0.001.
+_VALLEY = 0.25
+_CHANCE = 1e-3
+_CODE_LENGTH = 1.5  # features have length 1, so the groups cannot overlap
 
 
 class LevelGroups(NamedTuple):

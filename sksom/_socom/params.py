@@ -50,7 +50,8 @@ CONSTRAINTS: dict[str, list[Any]] = {
 }
 
 BUILT_IN = ("conv", "mlp")
-_RESNET, _DINO = "resnet18.tv_in1k", "vit_small_patch14_dinov2.lvd142m"
+_RESNET = "resnet18.tv_in1k"
+_DINO = "vit_small_patch14_dinov2.lvd142m"
 _RADIUS_END = 0.35
 # Passes over the data, and the least and most steps, by what is being trained.
 _LENGTHS = {
@@ -60,7 +61,8 @@ _LENGTHS = {
     "head": (20, 200, 600),
 }
 # The most features in a summary. A backbone that has learned this data alone needs few.
-_GENERAL_SUMMARY, _OWN_SUMMARY = 512, 128
+_GENERAL_SUMMARY = 512
+_OWN_SUMMARY = 128
 # A backbone that knows photos would forget them at the head's rate.
 _FINE_TUNING_SPEED = 0.02
 

@@ -55,7 +55,7 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
     def _new_map(
         self, X: Any, n_units: float, seed: int, radius_end: float = _RADIUS_END
     ) -> BaseEstimator:
-        """Return `estimator` unfitted, or else a square map of about so many units."""
+        """Return `estimator` unfitted, or else a square map of about ``n_units``."""
         if self.estimator is None:
             side = min(max(round(n_units**0.5), 2), _LONGEST_SIDE)
             shape: Any = (side, side) if is_auto(self.grid_shape) else self.grid_shape

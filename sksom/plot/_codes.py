@@ -18,7 +18,9 @@ from sksom.plot._canvas import PLAIN_TEXT, add_legend, draw_cells, draw_segments
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_RAYS, _CHOSEN_RAYS, _RADIUS = 20, 8, 0.46
+_MOST_RAYS = 20
+_CHOSEN_RAYS = 8
+_RADIUS = 0.46
 
 
 class CodesDisplay(MapDisplay):

@@ -18,7 +18,8 @@ from sksom.plot._canvas import PLAIN_TEXT, Display, wrapped
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_TRAITS, _MOST_EFFECT = 20, 2.0
+_MOST_TRAITS = 20
+_MOST_EFFECT = 2.0
 
 
 class ProfileDisplay(Display):

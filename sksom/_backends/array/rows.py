@@ -39,7 +39,7 @@ from sksom._density.unit_stats import UnitStats
 from sksom._model.activities import Moments
 from sksom._model.energy import Objective, Sums
 
-# Single precision must resolve this share of the squared distances between prototypes.
+# float32 serves while its rounding is under 1% of the squared spacing of the prototypes.
 _RESOLUTION = 0.01
 _LEAST_BLOCK_ROWS = 32
 # In a tiny table many prototypes lie on one row, so all distances are measured directly.

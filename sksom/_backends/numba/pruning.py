@@ -17,7 +17,7 @@ from sksom._base.types import Array
 # As in the full search: closer values are tied, and the lowest unit wins.
 _TIE = 1e-10
 _LANES = 128
-# A direct measurement costs as much as this many in a matrix product.
+# The cost of a direct measurement, where one in a matrix product costs 1.
 _DIRECT_COST = 8
 
 

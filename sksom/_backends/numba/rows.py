@@ -28,15 +28,17 @@ from sksom._model.grid import Grid, Neighborhood
 from sksom._model.metric import METRICS
 
 # Multiplications in one task: enough to repay a thread, few enough to stop on Ctrl-C.
-_LEAST_WORK, _MOST_WORK = 2**24, 2**30
-# A pruned search sorts this many rows by group, so that each group has enough.
+_LEAST_WORK = 2**24
+_MOST_WORK = 2**30
+# A pruned search sorts its rows by group, and each group needs enough for a product.
 _MOST_SEARCH_ROWS = 4096
-# The moments take every unit, so they come from this many rows: at the end, and in a step.
-_MOMENT_ROWS, _STEP_MOMENT_ROWS = 8192, 128
+# The moments take every unit, so they come from a sample: at the end, and in a step.
+_MOMENT_ROWS = 8192
+_STEP_MOMENT_ROWS = 128
 _SORTED_ROWS = 2**19
-# The energy's BMU is chosen among so many. Under a root, far neighbours count for less, so
-# the search for those takes only a share of a neighbourhood's variance.
-_CANDIDATES, _VARIANCE_SHARE = 3, 0.5
+_CANDIDATES = 3  # for the energy's BMU
+# Under a root far neighbours count for less: candidates go by d² + 0.5 * their variance.
+_VARIANCE_SHARE = 0.5
 _OWN_ROWS_ONLY = Grid(1, 1).neighborhood(0)
 
 
@@ -292,7 +294,7 @@ class NumbaRows(StoredRows):
         return np.concatenate(found)
 
     def _pulls_densely(self, neighborhood: Neighborhood) -> bool:
-        """Tell whether wide rows pull on so many units that a matrix product is faster."""
+        """Tell whether wide rows pull on enough units for a matrix product to be faster."""
         taps = len(neighborhood.row_offsets) * len(neighborhood.col_offsets)
         # The product's matrices are a side's length squared.
         if max(neighborhood.rows, neighborhood.cols) > 256 or self.metric.manhattan:

@@ -16,13 +16,13 @@ from sksom._base.jit import read_only
 from sksom._base.types import Array
 from sksom._density.low_rank import main_directions
 
-# From this width on, a few axes rule out more units than groups do.
-_WIDE, _AXES = 128, 64
+_WIDE = 128  # features, from which a few axes rule out more units than groups do
+_AXES = 64
 _LEAST_UNITS = 200
-# Building takes as long as a full search of a few rows for each group or axis.
-_ROWS_PER_PART, _LEAST_WORK = 24, 2**26
-# A pruned search must leave at most this share of the work, or else rests for some turns.
-_MOST_WORK, _RESTING_TURNS = 0.5, 3
+_ROWS_PER_PART = 24  # building costs a full search of these, for each group or axis
+_LEAST_WORK = 2**26
+_MOST_WORK = 0.5  # of a full search; an index that leaves more is dropped
+_RESTING_TURNS = 3  # before the next is tried
 _LLOYD_STEPS = 2
 _LEAST_ROUNDING = 1e-5
 

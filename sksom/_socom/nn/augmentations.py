@@ -10,8 +10,15 @@ from torch.nn import functional
 Augmentation = Callable[[Tensor], Tensor]
 
 # Stronger bending suits handwriting, but erases what tells aligned objects apart.
-_ANGLE, _SHEAR, _ZOOM, _STRETCH, _SHIFT, _BEND = 0.22, 0.2, 0.25, 0.05, 0.15, 0.04
-_LOG_GAMMA, _FADING, _PATCH_SIDE = 0.9, 0.6, 0.5
+_ANGLE = 0.22
+_SHEAR = 0.2
+_ZOOM = 0.25
+_STRETCH = 0.05
+_SHIFT = 0.15
+_BEND = 0.04
+_LOG_GAMMA = 0.9
+_FADING = 0.6
+_PATCH_SIDE = 0.5
 
 
 class Augmentations:

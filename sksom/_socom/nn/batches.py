@@ -17,12 +17,18 @@ from sksom._socom.nn.pairs import directions, draw_pairs, find_neighbors
 from sksom._socom.params import DeepConfig
 
 # A round takes its pairs from one pool, which bounds the search for neighbours.
-_POOL_SAMPLES, _POOL_VALUES, _ROUND_STEPS = 8192, 2**26, 200
-_NEIGHBORS, _NEIGHBOR_SHARE = 5, 0.5
+_POOL_SAMPLES = 8192
+_POOL_VALUES = 2**26
+_ROUND_STEPS = 200
+_NEIGHBORS = 5
+_NEIGHBOR_SHARE = 0.5
 # A frozen backbone's neighbours are better, and best along its main axes.
-_FROZEN_NEIGHBORS, _NEIGHBOR_AXES = 20, 48
-# Each augmented copy costs one more pass of it.
-_AUGMENTED_SAMPLES, _AUGMENTED_COPIES, _AUGMENTED_NEIGHBOR_SHARE = 4096, 2, 0.9
+_FROZEN_NEIGHBORS = 20
+_NEIGHBOR_AXES = 48
+# Each augmented copy costs one more pass of the backbone.
+_AUGMENTED_SAMPLES = 4096
+_AUGMENTED_COPIES = 2
+_AUGMENTED_NEIGHBOR_SHARE = 0.9
 
 
 class FeatureBatch(NamedTuple):

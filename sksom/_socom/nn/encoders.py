@@ -89,7 +89,7 @@ class Encoder(nn.Module):
                 weights.data = weights.data.contiguous(memory_format=self._layout)
 
     def freeze(self, trainable: str | int) -> None:
-        """Leave "all" of the backbone's blocks to learn, "none", or so many last ones."""
+        """Let "all" of the backbone's blocks learn, "none", or a number of last ones."""
         blocks = _blocks(self.backbone)
         count = {"all": len(blocks), "none": 0}.get(str(trainable), trainable)
         for block in blocks[: max(len(blocks) - int(count), 0)]:

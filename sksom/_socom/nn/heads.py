@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 HIDDEN_WIDTH = 256
-_MOST_AXES, _DROPOUT = 384, 0.3
+_MOST_AXES = 384
+_DROPOUT = 0.3
 # Few samples have no neighbours to learn from, and would only be pushed apart. What the
 # head learns counts from the first number on, and in full from the second.
 _TRUSTED_SAMPLES = (100, 250)

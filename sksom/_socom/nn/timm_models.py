@@ -12,7 +12,8 @@ from sksom._socom.nn.small_maps import speed_up_small_maps
 from sksom._socom.params import Design
 
 # Transformers that were published at a larger size run at the usual one, unless asked.
-_LARGEST_OWN_SIDE, _USUAL_SIDE = 384, 224
+_LARGEST_OWN_SIDE = 384
+_USUAL_SIDE = 224
 
 
 def completed(design: Design, wanted_side: int | None) -> Design:

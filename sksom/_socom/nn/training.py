@@ -20,8 +20,7 @@ from sksom._socom.params import DeepConfig
 _WARM_UP_SHARE = 0.15
 # The codebook has to keep up with features that move.
 _CODEBOOK_SPEED = 10
-# Batch normalisation averages over about this many steps.
-_NORM_STEPS = 10
+_NORM_STEPS = 10  # the memory of batch normalisation's moving average
 # A GPU has to stop whenever the host looks at the loss.
 _CHECK_STEPS = 20
 _HISTORY = ("loss", "map_loss", "agreement_loss", "feature_variance")
