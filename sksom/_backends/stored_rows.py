@@ -127,7 +127,7 @@ class StoredRows:
         )
         if self.has_missing:
             rows = placed_like(prototypes[:, None], rows, self.metric)
-        return dense_row_groups(batch, rows, prototypes, ranges)
+        return dense_row_groups(batch, rows, prototypes, ranges, self.has_missing)
 
     def _given(self, rows: slice | Array) -> Any:
         """Return some rows on the host, as they are stored."""

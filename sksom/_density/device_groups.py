@@ -10,8 +10,8 @@ def standardized(
     """Return the factors of (units, rows, features), and then the fields of `Spread`."""
     module = module_of(rows)
     missing, across = module.isnan(rows), shares[:, None]
-    keys = row_keys(rows, multipliers)
     rows = module.where(missing, prototypes[:, None], rows)
+    keys = row_keys(rows, multipliers)
     factors = (rows - rows[:, :1]) / ranges
     shifts = across @ factors
     factors = (factors - shifts) * shares[..., None] ** 0.5

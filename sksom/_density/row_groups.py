@@ -84,12 +84,13 @@ def row_groups(batch: Padded, spread: Spread, factors: Array, ranges: Array) -> 
 
 
 def dense_row_groups(
-    batch: Padded, rows: Array, prototypes: Array, ranges: Array
+    batch: Padded, rows: Array, prototypes: Array, ranges: Array, has_missing: bool
 ) -> RowGroup:
     """``rows`` is used up. Missing values are taken from the units' prototypes."""
-    origins = np.where(np.isnan(rows[:, 0]), prototypes, rows[:, 0])
+    filled = np.where(np.isnan(rows), prototypes[:, None], rows) if has_missing else rows
+    origins = filled[:, 0].copy()
     shifts, variances, lacking = np.zeros((3, *origins.shape))
-    spread = Spread(origins, shifts, variances, lacking, row_keys(rows))
+    spread = Spread(origins, shifts, variances, lacking, row_keys(filled))
     _standardize(rows, batch.shares, read_only(prototypes), 1 / ranges, spread)
     return row_groups(batch, spread, rows, ranges)
 
