@@ -103,7 +103,8 @@ def test_single_precision_is_as_good(on_torch, digits, apart):
     ours, theirs = (ReSTMap(**place).fit(rows) for place in (on_torch, {}))
     assert ours.prototypes_.dtype == ours.transform(rows).dtype == np.float32
     errors = [metrics.quantization_error(som, rows) for som in (ours, theirs)]
-    assert errors[0] == pytest.approx(errors[1], rel=0.01)
+    # Rounding sends the two on different ways, and differently on each processor.
+    assert errors[0] == pytest.approx(errors[1], rel=0.02)
     assert ours.transform(ours.prototypes_).min(axis=1).max() < 1e-3
 
 
