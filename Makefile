@@ -7,8 +7,8 @@ demo: .venv/plot.installed
 	$(BIN)/python examples/digits_map.py
 
 PYTEST := -m pytest --numprocesses=2 --dist=worksteal
-# The tests of the explorer need Chromium on the PATH.
 test: .venv/dev.installed
+	$(BIN)/python tests/browser.py
 	$(BIN)/python $(PYTEST)
 
 # The core, which needs neither torch nor matplotlib.

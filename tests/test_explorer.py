@@ -1,13 +1,14 @@
-"""The interactive map, in a real browser. Chromium must be on the PATH."""
+"""The interactive map, in a real browser."""
 
+import os
 import re
-import shutil
 import sys
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from browser import launched
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from scipy import sparse
@@ -82,10 +83,11 @@ class Page:
 
 @pytest.fixture(scope="module")
 def browser():
-    path = shutil.which("chromium") or shutil.which("google-chrome")
-    assert path, "These tests need Chromium: apt-get install chromium"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        if (found := launched(playwright)) is None:
+            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+            give_up("No Chromium, Chrome or Edge starts. tests/browser.py installs one.")
+        yield found
 
 
 @pytest.fixture
