@@ -124,9 +124,18 @@ def tall(n_rows=500_000, n_features=32):
 def adbench(data_dir, seed):
     """Yield each table, shuffled and capped at 20,000 rows. y is 1 for anomalies."""
     for path in sorted(located(data_dir, "adbench").glob("*.npz")):
-        table = np.load(path)
-        rows = np.random.default_rng(seed).permutation(len(table["y"]))[:20_000]
-        yield table["X"][rows].astype(float), table["y"][rows]
+        yield _shuffled(path, seed)
+
+
+def adbench_table(data_dir, seed):
+    paths = sorted(located(data_dir, "adbench").glob("*.npz"))
+    return _shuffled(paths[seed % len(paths)], seed // len(paths))
+
+
+def _shuffled(path, seed):
+    table = np.load(path)
+    rows = np.random.default_rng(seed).permutation(len(table["y"]))[:20_000]
+    return table["X"][rows].astype(float), table["y"][rows]
 
 
 def skab(data_dir):
