@@ -109,7 +109,7 @@ def test_an_order_and_a_time_zone_are_kept():
     assert back["day"][1].date() == datetime.date(2024, 3, 31)
 
 
-def test_spellings_merge_rare_levels_are_pooled_and_new_ones_are_missing():
+def test_spellings_merge_rare_levels_are_pooled_and_new_ones_lie_apart():
     X = pd.DataFrame(
         {"x": ["Yes"] * 200 + [" yes", "YES ", "", "?"] + ["No"] * 200 + [*"abc"]}
     )
@@ -117,7 +117,10 @@ def test_spellings_merge_rare_levels_are_pooled_and_new_ones_are_missing():
     assert encoder.get_feature_names_out().tolist() == ["x=No", "x=Yes", "x=(rare)"]
     rows = encoder.transform(pd.DataFrame({"x": ["Yes", "yES", "a", "c", "new", " "]}))
     assert_array_equal(rows[[0, 2]], rows[[1, 3]])
-    assert np.isnan(rows).all(axis=1).tolist() == [False] * 4 + [True] * 2
+    assert np.isnan(rows).all(axis=1).tolist() == [False] * 5 + [True]
+    known = encoder.transform(X.drop(index=[202, 203]))
+    assert np.linalg.norm(known - rows[4], axis=1).min() > np.linalg.norm(rows[0] - rows[2])
+    assert encoder.inverse_transform(rows)["x"].isna().tolist() == [False] * 4 + [True] * 2
 
 
 @pytest.mark.parametrize(

@@ -27,9 +27,9 @@ class TableEncoder(TransformerMixin, Stored):
 
     Every column gets a variance of 1: numbers, dates and ordered categories as one feature
     each, and other categories as a feature for each level. Numbers stay linear up to three
-    robust deviations from their median, and are compressed beyond. Missing values and
-    unknown levels become NaN, which a map takes. Ids and free text are left out, with a
-    warning.
+    robust deviations from their median, and are compressed from there to the end of the
+    training range. Missing values become NaN, which a map takes. An unknown level lies
+    apart from the known ones. Ids and free text are left out, with a warning.
 
     Parameters
     ----------
@@ -92,7 +92,7 @@ class TableEncoder(TransformerMixin, Stored):
         return self
 
     def transform(self, X: Any) -> Array:
-        """Return the features, with NaN for missing values and unknown levels."""
+        """Return the features, with NaN for missing values."""
         code, X = self.__sksom_code__(), raw_table(X)
         check_names(self, X, reset=False)
         return code.encode(X)

@@ -11,6 +11,7 @@ from sksom._encoding.cells import codes_of
 _NORMAL_SPAN = 2.563
 # Beyond 3 deviations, z becomes 3 + log1p(log1p(z - 3)).
 _LINEAR_REACH = 3.0
+_MOST_RANGES = 1e6  # beyond which a value is cut off, so that a map can take it
 # A flag that is seldom set is not scaled up further than one that 8% of the rows have.
 LEAST_FLAG_VARIANCE = 0.075
 
@@ -23,9 +24,13 @@ class Scaling(NamedTuple):
     spread: float
     means: Array
     factor: float
+    # The range of z in `fit`. A value beyond it is compressed no more than its end was.
+    reach: Array | None = None
 
     @classmethod
-    def fit(cls, values: Array, n_levels: int, weight: float = 1.0) -> Self:
+    def fit(
+        cls, values: Array, n_levels: int, weight: float = 1.0, bounded: bool = False
+    ) -> Self:
         known, center, spread = values[~np.isnan(values)], 0.0, 1.0
         if not n_levels:
             low, center, high = np.quantile(known, [0.1, 0.5, 0.9]).tolist()
@@ -38,7 +43,11 @@ class Scaling(NamedTuple):
         # Between more than two levels, a change moves two features.
         least = LEAST_FLAG_VARIANCE * min(features.shape[1], 2)
         factor = (weight / max(features.var(axis=0).sum(), least)) ** 0.5
-        return cls(n_levels, center, spread, features.mean(axis=0), float(factor))
+        reach = None
+        if bounded:
+            low, high = (np.array([known.min(), known.max()]) - center) / spread
+            reach = np.array([min(low, -_LINEAR_REACH), max(high, _LINEAR_REACH)])
+        return cls(n_levels, center, spread, features.mean(axis=0), float(factor), reach)
 
     @property
     def width(self) -> int:
@@ -47,13 +56,28 @@ class Scaling(NamedTuple):
     def features(self, values: Array) -> Array:
         if not self.n_levels:
             z = (values[:, None] - self.center) / self.spread
-            linear = z.clip(-_LINEAR_REACH, _LINEAR_REACH)
-            return linear + np.sign(z) * np.log1p(np.log1p(np.abs(z - linear)))
+            if self.reach is None:
+                return _compressed(z)
+            ends = np.where(z < 0, *self.reach)
+            return _compressed(z.clip(*self.reach)) * (z / ends).clip(1, _MOST_RANGES)
         table = np.vstack([np.eye(self.n_levels), np.full(self.n_levels, np.nan)])
         return table[codes_of(values), int(self.n_levels == 2) :]
 
     def encode(self, values: Array) -> Array:
         return self.factor * (self.features(values) - self.means)
+
+    @property
+    def unknown(self) -> Array:
+        """The features of a level that `fit` never saw: as far off as two levels are apart.
+
+        Lowering all alike favours no level. Of two levels, it lies beyond the rarer.
+        """
+        if self.n_levels == 2:
+            return self.factor * (np.where(self.means < 0.5, 2, -1) - self.means)
+        return np.full(self.width, -self.factor * (2 / self.width) ** 0.5)
+
+    def is_unknown(self, encoded: Array) -> Array:
+        return np.all(np.isclose(encoded, self.unknown) & bool(self.n_levels), axis=1)
 
     def shares(self, encoded: Array) -> Array:
         """Return how much of each level is in encoded rows, such as prototypes."""
@@ -63,8 +87,21 @@ class Scaling(NamedTuple):
     def decode(self, encoded: Array) -> Array:
         """Return numbers, or the positions of the likeliest levels."""
         if self.n_levels:
-            return np.where(np.isnan(encoded[:, 0]), np.nan, self.shares(encoded).argmax(1))
+            lacking = np.isnan(encoded[:, 0]) | self.is_unknown(encoded)
+            return np.where(lacking, np.nan, self.shares(encoded).argmax(1))
         z = encoded[:, 0] / self.factor + self.means[0]
-        linear = z.clip(-_LINEAR_REACH, _LINEAR_REACH)
-        beyond = np.expm1(np.expm1(np.abs(z - linear).clip(max=6)))
-        return self.center + self.spread * (linear + np.sign(z) * beyond)
+        if self.reach is None:
+            return self.center + self.spread * _expanded(z)
+        ends = _compressed(self.reach)
+        z = _expanded(z.clip(*ends)) * (z / np.where(z < 0, *ends)).clip(1)
+        return self.center + self.spread * z
+
+
+def _compressed(z: Array) -> Array:
+    linear = z.clip(-_LINEAR_REACH, _LINEAR_REACH)
+    return linear + np.sign(z) * np.log1p(np.log1p(np.abs(z - linear)))
+
+
+def _expanded(z: Array) -> Array:
+    linear = z.clip(-_LINEAR_REACH, _LINEAR_REACH)
+    return linear + np.sign(z) * np.expm1(np.expm1(np.abs(z - linear).clip(max=6)))

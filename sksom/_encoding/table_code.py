@@ -23,6 +23,14 @@ class Coding(NamedTuple):
     column_type: ColumnType
     scaling: Scaling
 
+    def encode(self, cells: Cells) -> Array:
+        values = self.column_type.read(cells)
+        features = self.scaling.encode(values)
+        if self.scaling.n_levels and np.isnan(values).any():
+            unknown = np.isnan(values) & ~self.column_type.is_missing(cells)
+            features[unknown] = self.scaling.unknown
+        return features
+
     def feature_names(self, label: Any) -> list[str]:
         if not self.scaling.n_levels:
             return [str(label)]
@@ -41,8 +49,13 @@ class TableCode(NamedTuple):
 
     def encode(self, X: Any) -> Array:
         pairs = zip(self.codings, self.columns(X), strict=True)
+        return np.hstack([coding.encode(cells) for coding, cells in pairs])
+
+    def as_missing(self, features: Array) -> Array:
+        """Return the features with NaN for unknown levels."""
+        parts = self.split(features)
         return np.hstack(
-            [c.scaling.encode(c.column_type.read(cells)) for c, cells in pairs]
+            [np.where(c.scaling.is_unknown(own)[:, None], np.nan, own) for c, own in parts]
         )
 
     def split(self, features: Array) -> list[tuple[Coding, Array]]:
@@ -101,7 +114,12 @@ def fit_code(X: Any, weights: Mapping[Any, Any]) -> tuple[TableCode, dict[Any, s
     codings = []
     for at in (at for at in positions if at not in dropped):
         n_levels = len(types[at].levels) * (types[at].kind == "category")
-        scaling = Scaling.fit(types[at].read(columns[at]), n_levels, shares[at])
+        scaling = Scaling.fit(
+            types[at].read(columns[at]),
+            n_levels,
+            shares[at],
+            bounded=types[at].kind == "number",
+        )
         codings.append(Coding(at, types[at], scaling))
     labels = [plain_label(label) for label in labels]
     library = nw.get_native_namespace(X).__name__ if is_frame(X) else None

@@ -124,9 +124,12 @@ class SOMImputer(OneToOneFeatureMixin, TransformerMixin, MapWrapper):
 
     def _imputed(self, X: Any) -> Any:
         fitted = fitted_map(self.estimator_)
-        table = fitted.read(X)
+        table, code = fitted.read(X), table_code(self.estimator_)
+        if code and len(preprocessing_steps(self.estimator_)) == 1:
+            # An unknown level says nothing about the row's other cells.
+            table = as_checked(code.as_missing(table.values), training=False)
         values = self._filled(fitted, table)
-        if code := table_code(self.estimator_):
+        if code:
             return refilled(raw_table(X), code, self._restored(_dense(values)))
         given = table.values
         if unwrap(self.estimator_)[0]:
