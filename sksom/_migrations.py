@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
+from sklearn.utils.extmath import randomized_svd
 
 State = dict[str, Any]
 
@@ -40,7 +41,11 @@ def upgrade_restmap(state: State, version: int) -> State:
     if version < 5 and "_mixture" in state:
         backlog = {"batches": [], "labels": np.zeros(0, np.intp), "weights": np.zeros(0)}
         state |= {"_packed": None, "_backlog": backlog}
-        state["_mixture"] = state["_mixture"] | {"least_extent": 0.0}
+    if version < 6 and "_mixture" in state:
+        stats, mixture = state["_unit_stats"], dict(state["_mixture"])
+        if packed := state.pop("_packed"):
+            stats, mixture = _unpacked(packed, stats, mixture)
+        state["_unit_stats"], state["_mixture"] = _density_of_format_5(stats, mixture)
     return state
 
 
@@ -77,7 +82,75 @@ def upgrade_detector(state: State, version: int) -> State:
             "regimes": [_regime_of_format_2(state)],
             "alarms": np.zeros(0, bool),
         }
+    if version < 6:
+        regimes = state["_stream"]["regimes"] if "_stream" in state else []
+        state["drift"] = any(regime["scorer"].get("wander") for regime in regimes)
+        for regime in regimes:
+            regime["relevels"] = True
     return state
+
+
+def _unpacked(packed: State, stats: State, mixture: State) -> tuple[State, State]:
+    """Large maps of wide rows held small integers, to be made orthonormal."""
+    means, scales = mixture["means"], mixture["scales"]
+    directions = np.empty(packed["codes"].shape, means.dtype)
+    for unit, codes in enumerate(packed["codes"]):
+        rows = codes.astype(np.float64)
+        gram = rows @ rows.T + np.diag(~rows.any(axis=1))
+        directions[unit] = np.linalg.inv(np.linalg.cholesky(gram)) @ rows
+    factors = (packed["loadings"] * packed["loading_steps"]) @ directions
+    factors *= scales.astype(factors.dtype)
+    variances = (packed["spreads"] * packed["spread_steps"]) ** 4 * scales**2
+    stats = stats | {"means": means, "variances": variances, "factors": factors}
+    return stats, mixture | {"directions": directions}
+
+
+def _density_of_format_5(stats: State, mixture: State) -> tuple[State, State]:
+    """The units keep their directions among all columns, and the pool watches nothing.
+
+    The statistics, from which a stream builds the next density, get leading axes.
+    """
+    factors, counts, scales = stats["factors"], stats["counts"], mixture["scales"]
+    (n_units, _, n_features), dtype = factors.shape, factors.dtype
+    shares = counts / counts.sum()
+    weighted = factors * (shares[:, None, None] ** 0.5 / scales).astype(dtype)
+    n_axes = max(min(128, 2**23 // n_features), 1)
+    _, roots, directions = randomized_svd(
+        weighted.reshape(-1, n_features), min(n_axes, n_features), n_iter=2, random_state=0
+    )
+    columns, variances = shares @ stats["variances"], roots.astype(np.float64) ** 2
+    ridge = 1e-3 * np.mean(columns / scales**2) + 1e-12
+    pool = {
+        "n_rows": float(counts.sum()),
+        "column_variances": columns,
+        "moving": np.ones(n_features),
+        "scales": scales,
+        "floors": np.full(n_features, ridge),
+        "directions": np.ascontiguousarray(directions),
+        "sample_variances": variances,
+        "variances": variances,
+        "noise": float(np.median(mixture["noise"])),
+        "hidden": np.zeros((0, 0)),
+        "known_share": 1.0,
+        "sizes": np.ones(n_units),
+        "log_moments": np.zeros(2),
+        "limit": np.inf,
+    }
+    axes, deviations = np.zeros((0, n_features), dtype), np.zeros(0)
+    if n_features > 128:
+        axes, deviations = np.zeros((n_axes, n_features), dtype), np.zeros(n_axes)
+        _, deviations[: len(roots)], axes[: len(roots)] = np.linalg.svd(
+            roots[:, None] * directions * scales, full_matrices=False
+        )
+        factors = factors[:, :n_axes] @ axes.T
+    stats = {name: stats[name] for name in ("counts", "weights", "steps")} | {
+        "means": np.where(counts[:, None] > 0, stats["means"], mixture["means"]),
+        "traces": stats["variances"].sum(axis=1),
+        "factors": factors,
+        "leading": {"axes": axes, "deviations": deviations},
+    }
+    kept = {k: v for k, v in mixture.items() if k not in ("version", "least_extent")}
+    return stats, kept | {"axes": np.zeros((0, n_features), dtype), "pool": pool}
 
 
 def _regime_of_format_2(state: State) -> State:
@@ -144,7 +217,6 @@ def _mixture_of_format_2(stats: State, prototypes: Any, prior: float) -> State:
         "gate_width": 1.0,
         "gate_degrees": degrees,
         "gate_limits": np.full((2, n_features), [[-np.inf], [np.inf]]),
-        "version": 1,
     }
 
 

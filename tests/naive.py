@@ -76,7 +76,12 @@ def scale_matrices(mixture):
     return [
         (directions.T * variances @ directions + noise * np.eye(len(mixture.scales)))
         * np.outer(mixture.scales, mixture.scales)
-        for directions, variances, noise in zip(*mixture[1:4], strict=True)
+        for directions, variances, noise in zip(
+            mixture.directions @ mixture.axes if len(mixture.axes) else mixture.directions,
+            mixture.variances,
+            mixture.noise,
+            strict=True,
+        )
     ]
 
 

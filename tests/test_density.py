@@ -12,13 +12,16 @@ from sklearn.model_selection import GridSearchCV
 from sksom import ReSTMap
 from sksom._backends.numba.rows import NumbaRows
 from sksom._base.threads import Workers
+from sksom._density.filling import Filler
+from sksom._density.projection import LeadingAxes
 from sksom._density.unit_stats import UnitStats
 from sksom._model.metric import METRICS
 
 
-@pytest.mark.parametrize("n_features", [1, 3, 10, 90])
+@pytest.mark.parametrize("n_features", [1, 3, 10, 90, 150, 300])
 def test_the_density_is_a_mixture_of_t_distributions(rng, n_features):
     X, new = np.split(rng.normal(size=(340, n_features)), [300])
+    new /= 2  # well within the pool's limit
     som = ReSTMap((4, 4)).fit(X)
     mixture = som._mixture
     weights = (np.bincount(som.labels_, minlength=16) + 1) / 316
@@ -84,14 +87,17 @@ def test_weights_count_as_rows_whatever_their_unit(rng):
 def test_a_summary_built_in_pieces_has_the_covariance_of_the_whole(rng, n_features):
     X = rng.normal(size=(400, 6)) @ rng.normal(size=(6, n_features)) + 50
     weights = rng.uniform(0.1, 2, 400)
-    stats = UnitStats.empty(X[:1], np.array([X.min(0), X.max(0)]), np.zeros(n_features))
+    stats = UnitStats.empty(X[:1], LeadingAxes.of(X), np.zeros(n_features))
     rows = NumbaRows(X, X.dtype, METRICS["euclidean"], Workers())
     for part in np.split(np.arange(400), [1, 3, 150]):
-        rows.take(part, weights[part]).summarize(X[:1], stats)
+        rows.take(part, weights[part]).summarize(X[:1], stats, Filler.plain(X[:1]))
     covariance = np.cov(X.T, aweights=weights, bias=True)
     assert_allclose(stats.means[0], np.average(X, axis=0, weights=weights))
-    assert_allclose(stats.factors[0].T @ stats.factors[0], covariance, atol=1e-6)
-    assert_allclose(stats.variances[0], np.diag(covariance))
+    factors = (
+        stats.factors[0] @ stats.leading.axes if n_features > 128 else stats.factors[0]
+    )
+    assert_allclose(factors.T @ factors, covariance, atol=1e-6)
+    assert_allclose(stats.traces[0], np.trace(covariance))
     assert stats.counts[0] == pytest.approx(weights.sum() ** 2 / (weights**2).sum())
 
 

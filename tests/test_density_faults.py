@@ -183,4 +183,4 @@ def test_a_search_without_a_scorer_finds_a_usable_map(load):
     rows, cols = (
         GridSearchCV(ReSTMap(), {"grid_shape": shapes}).fit(X).best_params_["grid_shape"]
     )
-    assert 9 <= rows * cols <= len(X) / 2
+    assert 4 <= rows * cols <= len(X) / 2

@@ -278,11 +278,11 @@ def test_a_stored_stream_goes_on_exactly(normal):
         assert_array_equal(stored.partial_fit(batch).p_values(rows), expected)
 
 
-def test_a_packed_map_keeps_its_false_alarm_rate_once_it_learns(rng):
+def test_a_wide_map_keeps_its_false_alarm_rate_once_it_learns(rng):
     X = np.tanh(rng.normal(size=(5000, 8)) @ rng.normal(size=(8, 200)))
     X = (X + rng.normal(0, 0.05, X.shape)).astype(np.float32)
-    detector = SOMOutlierDetector(grid_shape=(15, 15), random_state=0).fit(X[:3000])
-    assert detector.estimator_._packed
+    detector = SOMOutlierDetector(random_state=0).fit(X[:3000])
+    before = detector.estimator_._mixture
     flagged = detector.partial_fit(X[3000:3060]).predict(X[3060:]) < 0
-    assert not detector.estimator_._packed
+    assert detector.estimator_._mixture is not before
     assert 0.03 < flagged.mean() < 0.075

@@ -75,7 +75,8 @@ def test_wide_rows_with_copies_get_the_same_density(on_torch, rng, metric):
         for place in (on_torch, {})
     )
     assert_allclose(ours._unit_stats.counts, theirs._unit_stats.counts)
-    assert_same_map(ours, theirs, rows, atol=1e-6)
+    # Rows of mean 0 leave one direction to rounding.
+    assert_same_map(ours, theirs, rows, atol=1e-6 if metric == "euclidean" else 1e-3)
 
 
 def test_a_coarse_grid_gives_the_same_map(on_torch, monkeypatch):

@@ -13,6 +13,7 @@ import numpy as np
 from sksom._base.arrays import Arrays
 from sksom._base.threads import Workers
 from sksom._base.types import Array
+from sksom._density.filling import Filler
 from sksom._density.mixture import Mixture
 from sksom._density.unit_stats import UnitStats
 from sksom._model.activities import Moments
@@ -48,7 +49,7 @@ class TrainingRows(Protocol):
     def bounds(self) -> Array:
         """Return the least and greatest value of each column, over weighted rows."""
 
-    def summarize(self, prototypes: Array, stats: UnitStats) -> Assignment:
+    def summarize(self, prototypes: Array, stats: UnitStats, filler: Filler) -> Assignment:
         """Assign the rows, and add each to the statistics of its BMU."""
 
 
@@ -61,6 +62,9 @@ class Rows(TrainingRows, Protocol):
     @property
     def dtype(self) -> np.dtype:
         """The precision of all work, and of the prototypes that are passed in."""
+
+    @property
+    def has_missing(self) -> bool: ...
 
     @property
     def workers(self) -> Workers: ...

@@ -19,6 +19,8 @@ from sksom._backends.stored_rows import cells_beyond
 from sksom._base.sampling import chances, stratified_shares
 from sksom._base.table import Table
 from sksom._base.types import Array
+from sksom._density.filling import Filler
+from sksom._density.projection import LeadingAxes
 from sksom._density.unit_stats import UnitStats
 from sksom._model.activities import Moments
 from sksom._model.energy import Objective, Sums
@@ -96,10 +98,9 @@ class DaskRows:
     def energy_sums(self, prototypes: Array, objective: Objective) -> Sums:
         return self._gather(_sums, _join_sums, "energy_sums", prototypes, objective)[1]
 
-    def summarize(self, prototypes: Array, stats: UnitStats) -> Assignment:
-        rank = stats.factors.shape[1]
+    def summarize(self, prototypes: Array, stats: UnitStats, filler: Filler) -> Assignment:
         _, moments, found = self._gather(
-            _summary, _join_summaries, prototypes, stats.ranges, stats.steps, rank
+            _summary, _join_summaries, prototypes, stats.leading, stats.steps, filler
         )
         stats.merge(found)
         return Assignment(np.empty(0, np.intp), moments)
@@ -193,10 +194,15 @@ def _sums(rows: Any, weights: Array, method: str, *arguments: Any) -> tuple[floa
 
 
 def _summary(
-    rows: Any, weights: Array, prototypes: Array, ranges: Array, steps: Array, rank: int
+    rows: Any,
+    weights: Array,
+    prototypes: Array,
+    leading: LeadingAxes,
+    steps: Array,
+    filler: Filler,
 ) -> tuple:
-    stats = UnitStats.of_rank(prototypes, ranges, steps, rank)
-    return float(weights.sum()), rows.summarize(prototypes, stats).moments, stats
+    stats = UnitStats.empty(prototypes, leading, steps)
+    return float(weights.sum()), rows.summarize(prototypes, stats, filler).moments, stats
 
 
 def _join_sums(first: tuple[float, Sums], second: tuple[float, Sums]) -> tuple[float, Sums]:

@@ -13,7 +13,7 @@ from sksom._base.arrays import Arrays, Values
 from sksom._base.devices import on_host
 from sksom._base.threads import Workers
 from sksom._base.types import Array
-from sksom._density.low_rank import EXACT_SIZE
+from sksom._density.filling import Filler
 from sksom._density.missing import filled_from, placed_like
 from sksom._density.row_groups import Members, Padded, dense_row_groups, sparse_row_group
 from sksom._density.unit_stats import PART_VALUES, RowGroup, UnitStats
@@ -81,53 +81,53 @@ class StoredRows:
     def assign(self, prototypes: Array) -> Assignment:
         raise NotImplementedError
 
-    def summarize(self, prototypes: Array, stats: UnitStats) -> Assignment:
+    def summarize(self, prototypes: Array, stats: UnitStats, filler: Filler) -> Assignment:
         assignment = self.assign(prototypes)
-        self.absorb(assignment.labels, prototypes, stats)
+        self.absorb(assignment.labels, stats, filler)
         return assignment
 
-    def absorb(self, labels: Array, prototypes: Array, stats: UnitStats) -> None:
+    def absorb(self, labels: Array, stats: UnitStats, filler: Filler) -> None:
         """Add each row to the statistics of its unit."""
         for stretch in self._slabs(_STRETCH_SIZE // self._row_size):
-            self._absorb(stretch, labels[stretch], prototypes, stats)
+            self._absorb(stretch, labels[stretch], stats, filler)
 
     def _absorb(
-        self, stretch: slice, labels: Array, prototypes: Array, stats: UnitStats
+        self, stretch: slice, labels: Array, stats: UnitStats, filler: Filler
     ) -> None:
         given, weights = self._given(stretch), self.weights
         members = Members(
-            labels, weights if weights is None else weights[stretch], len(prototypes)
+            labels, weights if weights is None else weights[stretch], len(stats.means)
         )
         parts = members.parts(
             stats, 1 if stays_sparse(given) else PART_VALUES // self._row_size
+        )
+        # SciPy would copy the axes' transpose for each product.
+        axes = (
+            np.asfortranarray(stats.leading.axes)
+            if stays_sparse(given)
+            else stats.leading.axes
         )
 
         def task(some: slice) -> None:
             for part in parts[some]:
                 for batch in members.padded(part, self._slab_rows):
                     rows = self._prepared(_picked(given, batch.rows.ravel()))
-                    found = self._row_groups(
-                        batch, rows, prototypes[batch.units], stats.ranges
-                    )
-                    stats.add(batch.units, found)
+                    stats.add(batch.units, self._row_groups(batch, rows, axes, filler))
 
         self.workers.run(task, len(parts), 1)
 
     def _row_groups(
-        self, batch: Padded, rows: Any, prototypes: Array, ranges: Array
+        self, batch: Padded, rows: Any, axes: Array, filler: Filler
     ) -> RowGroup:
-        if sparse.issparse(rows) and rows.shape[0] > EXACT_SIZE:
-            lacking = np.zeros(len(ranges))
+        if sparse.issparse(rows):
             if self.has_missing:
-                lacking = batch.shares[0] @ (rows != rows)
-                rows = filled_from(prototypes[0], rows, self.metric)
-            return sparse_row_group(batch, rows, lacking, ranges)
-        rows = (rows.toarray() if sparse.issparse(rows) else rows).reshape(
-            *batch.rows.shape, -1
-        )
+                rows = filled_from(filler.centers[batch.units[0]], rows, self.metric)
+            return sparse_row_group(batch, rows, axes)
         if self.has_missing:
-            rows = placed_like(prototypes[:, None], rows, self.metric)
-        return dense_row_groups(batch, rows, prototypes, ranges, self.has_missing)
+            units = batch.units.repeat(batch.rows.shape[1])
+            rows = placed_like(filler.centers[units], rows, self.metric)
+            rows = filler.filled(rows.astype(self.dtype, copy=False), units)[0]
+        return dense_row_groups(batch, rows.reshape(*batch.rows.shape, -1), axes)
 
     def _given(self, rows: slice | Array) -> Any:
         """Return some rows on the host, as they are stored."""

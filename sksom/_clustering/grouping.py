@@ -16,7 +16,7 @@ LINK_WEIGHTS = (1.0, 0.5, 0.25)
 _GRID_LINK = 1e-6
 # A link is too long beyond this many radii of either end. A unit with fewer rows than
 # a group is a stray, and always keeps its first link.
-REACH = 8
+_REACH = 8
 _LEAST_GROUP_ROWS = 3
 # A piece is separate if its links to any other weigh less than this share of its rows.
 _SEPARATE_LINKS = 0.04
@@ -38,9 +38,7 @@ class UnitGraph(NamedTuple):
         return self.links + _GRID_LINK * on_grid.sign()
 
 
-def link_nodes(
-    ranked: Array, distances: Array, n_nodes: int, reach: float
-) -> sparse.csr_array:
+def link_nodes(ranked: Array, distances: Array, n_nodes: int) -> sparse.csr_array:
     """Return symmetric links, from each row's nearest nodes and their distances."""
     total, nearest = sparse.csr_array((n_nodes, n_nodes)), ranked[:, 0]
     if n_nodes == 1:
@@ -52,7 +50,7 @@ def link_nodes(
     for rank, weight in zip(range(1, ranked.shape[1]), LINK_WEIGHTS, strict=False):
         # Every row has a second nearest unit, however far. Across a wide gap the link
         # stays at home, which lets a small, remote group be a cluster of its own.
-        longest = reach * np.minimum(radii[nearest], radii[ranked[:, rank]])
+        longest = _REACH * np.minimum(radii[nearest], radii[ranked[:, rank]])
         remote = distances[:, rank] > longest
         if rank == 1:
             remote &= ~stray[nearest]

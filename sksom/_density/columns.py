@@ -7,13 +7,13 @@ import numpy as np
 from sksom._base.types import Array
 from sksom._density.unit_stats import UnitStats
 
-# No variance is less than this, in squared steps between a column's values.
-_DISCRETE_VARIANCE = 0.02
-# A constant column's deviation: a share of the finest other one, and well below a flag's 1.
-_CONSTANT_SHARE, _MOST_CONSTANT_DEVIATION = 1e-4, 0.01
-# A column that has moved in fewer rows has shown little of its scale. Where there are
-# several, as among words or pixels, it is no surprise when a constant one moves too.
-_RARE_ROWS, _SEVERAL_COLUMNS = 10, 3
+_DISCRETE_VARIANCE = 0.02  # the least variance, in squared steps between a column's values
+# A constant column's deviation is min(1e-4 * the finest other one, 0.01 * a flag's step).
+_CONSTANT_SHARE = 1e-4
+_MOST_CONSTANT_DEVIATION = 0.01
+# Among several columns that seldom move, as words and pixels do, a constant one may too.
+_RARE_SHARE = 0.01
+_SEVERAL_COLUMNS = 3
 
 
 class ColumnScales(NamedTuple):
@@ -21,35 +21,31 @@ class ColumnScales(NamedTuple):
     floors: Array  # the least variance of each column, in units of its scale
 
 
-def column_scales(stats: UnitStats, within: Array, bounds: Array) -> ColumnScales:
+def moving_shares(rows: Array, bounds: Array) -> Array:
+    """Return for each column the share of the rows that do not rest at one of its ends."""
+    return np.min([np.mean(rows != end, axis=0) for end in bounds], axis=0)
+
+
+def column_scales(
+    stats: UnitStats, within: Array, moving: Array, bounds: Array
+) -> ColumnScales:
     """Return scales from ``within``, the variances of the rows around their units."""
-    shares, bounds = stats.weights / stats.weights.sum(), bounds.astype(np.float64)
-    mean, n_rows = shares @ stats.means, stats.counts.sum()
-    total = shares @ (stats.variances + (stats.means - mean) ** 2)
-    constant = np.isinf(stats.steps)
+    constant, ranges = np.isinf(stats.steps), np.ptp(bounds.astype(np.float64), axis=0)
     floors = _DISCRETE_VARIANCE * np.where(constant, 0, stats.steps) ** 2
-
-    # A column that mostly rests at one end of its range, such as a count or a pixel, is
-    # measured by how far it goes when it moves. This is about the share of rows that do.
-    from_end = np.abs(bounds - mean).min(axis=0) ** 2
-    moving = np.divide(from_end, from_end + total, out=np.ones_like(total), where=total > 0)
-    moving = moving.clip(min(0.5 / n_rows, 1))
-    # No other column in the same range has as much variance as one of two values.
-    binary = total > 0.95 * (mean - bounds[0]) * (bounds[1] - mean)
-    variances = within / np.where(binary, 1, moving) + floors
-
-    rare = ~constant & (moving * n_rows < _RARE_ROWS) & (moving < 0.1)
+    # A count or a pixel is measured by how far it goes when it moves.
+    variances = within / moving.clip(_RARE_SHARE) + floors
+    rare = ~constant & (moving < _RARE_SHARE)
     if rare.sum() >= _SEVERAL_COLUMNS:
-        usual = np.quantile(variances[rare], 0.75)
-        variances[rare | constant] = variances[rare | constant].clip(usual)
-        floors[constant] = _DISCRETE_VARIANCE * usual
+        variances[rare] = variances[rare].clip((ranges[rare] / 2) ** 2)
+        variances[constant] = np.median(variances[rare])
+        floors[constant] = _DISCRETE_VARIANCE * variances[constant]
     else:
         finest = np.sqrt(variances[~constant].min(initial=np.inf))
         deviation = min(_CONSTANT_SHARE * finest, _MOST_CONSTANT_DEVIATION)
         variances[constant] = floors[constant] = deviation**2
 
     # Differences within the rounding of a column, or of far larger ones, mean nothing.
-    precision = np.finfo(stats.means.dtype)
+    precision, mean = np.finfo(stats.means.dtype), np.average(stats.means, 0, stats.weights)
     rounding = (precision.eps * mean) ** 2 + 1e-28 * variances.max()
     rounding += float(precision.tiny) ** 1.5 + 1e-200
     variances += rounding

@@ -1,4 +1,4 @@
-"""The compiled loop that conditions units on the observed values of rows.
+"""The compiled loops that condition units on the observed values of rows.
 
 In units of its noise, a unit's scale matrix is I + L.T @ L, with a row of L for each
 direction. A row needs one small system: in its missing values, or in the directions.
@@ -34,14 +34,19 @@ def conditioned(
     largest_ratio = float(np.finfo(mixture.directions.dtype).eps ** -0.35)
 
     def task(part: slice) -> None:
-        _condition(
-            rows[part], candidates[part], mixture, largest_ratio, *(a[part] for a in out)
-        )
+        # Directions are brought back from the leading axes once for each unit.
+        order = np.arange(candidates[part].size)
+        if len(mixture.axes):
+            order = candidates[part].argsort(axis=None, kind="stable")
+        given = rows[part], candidates[part], order, mixture, largest_ratio
+        _condition(*given, *(a[part] for a in out))
 
     workers.run(
         task,
         len(rows),
-        max(_TASK_WORK // (candidates.shape[1] * mixture.directions[0].size), 16),
+        len(rows) // 2 + 1
+        if len(mixture.axes)
+        else max(_TASK_WORK // (candidates.shape[1] * mixture.directions[0].size), 16),
     )
     return out
 
@@ -158,6 +163,7 @@ def _by_directions(
 def _condition(
     rows: Array,
     candidates: Array,
+    order: Array,
     mixture: Mixture,
     largest_ratio: float,
     log_determinants: Array,
@@ -169,35 +175,79 @@ def _condition(
     The first is the logarithm of the observed values' determinant over that of all, in
     units of the noise. Beyond ``largest_ratio`` the precision matrix is lost to rounding.
     """
-    centers, directions, scales = mixture.means, mixture.directions, mixture.scales
-    variances, noise = mixture.variances, mixture.noise
-    _, rank, n_features = directions.shape
+    centers, scales, axes = mixture.means, mixture.scales, mixture.axes
+    rank, n_features = mixture.directions.shape[1], len(scales)
     scratch, system = np.empty((rank + 2, max(n_features, rank))), np.empty((rank, rank))
     residual, ratios = np.empty(n_features), np.empty(rank)
-    columns = np.empty(n_features, np.intp)
-    for row in range(len(rows)):
-        count = 0
-        for k in range(n_features):
-            columns[count] = k
-            count += math.isnan(rows[row, k])
-        missing = columns[:count]
-        for at, unit in enumerate(candidates[row]):
+    columns, in_columns = (
+        np.empty(n_features, np.intp),
+        np.empty((rank, n_features), axes.dtype),
+    )
+    last_row = last_unit = count = -1
+    for pair in order:
+        row, at = divmod(pair, candidates.shape[1])
+        unit = candidates[row, at]
+        if row != last_row:
+            count = 0
             for k in range(n_features):
-                residual[k] = (np.float64(rows[row, k]) - centers[unit, k]) / scales[k]
-            for k in missing:
-                residual[k] = 0
-            few = count <= rank <= n_features
-            for r in range(rank):
-                ratios[r] = variances[unit, r] / noise[unit]
-                few &= ratios[r] <= largest_ratio
-            if few:
-                found = _by_missing_values(
-                    residual, missing, directions[unit], ratios, scratch, system
-                )
-            else:
-                found = _by_directions(
-                    residual, missing, directions[unit], ratios, scratch, system
-                )
-            squared[row, at], log_determinants[row, at] = found[0] / noise[unit], found[1]
-            for k in range(means.shape[2]):
-                means[row, at, k] = centers[unit, k] + residual[k] * scales[k]
+                columns[count] = k
+                count += math.isnan(rows[row, k])
+        if len(axes) and unit != last_unit:
+            np.dot(mixture.directions[unit], axes, in_columns)
+        directions = in_columns if len(axes) else mixture.directions[unit]
+        missing, last_row, last_unit = columns[:count], row, unit
+        for k in range(n_features):
+            residual[k] = (np.float64(rows[row, k]) - centers[unit, k]) / scales[k]
+        for k in missing:
+            residual[k] = 0
+        few, noise = count <= rank <= n_features, mixture.noise[unit]
+        for r in range(rank):
+            ratios[r] = mixture.variances[unit, r] / noise
+            few &= ratios[r] <= largest_ratio
+        if few:
+            found = _by_missing_values(
+                residual, missing, directions, ratios, scratch, system
+            )
+        else:
+            found = _by_directions(residual, missing, directions, ratios, scratch, system)
+        squared[row, at], log_determinants[row, at] = found[0] / noise, found[1]
+        for k in range(means.shape[2]):
+            means[row, at, k] = centers[unit, k] + residual[k] * scales[k]
+
+
+@kernel
+def fill_conditional_means(
+    residuals: Array, missing: Array, precision: Array, hidden: Array
+) -> None:
+    """Fill in residuals under one Gaussian; add up their covariance."""
+    n_features = len(precision)
+    system, values = np.empty((n_features, n_features)), np.empty(n_features)
+    columns, inverse = np.empty(n_features, np.intp), np.empty((n_features, n_features))
+    for row in range(len(residuals)):
+        size = 0
+        for k in range(n_features):
+            if missing[row, k]:
+                columns[size], pull = k, 0.0
+                for j in range(n_features):
+                    pull += precision[k, j] * residuals[row, j]
+                values[size] = -pull
+                size += 1
+                for j in range(size):
+                    system[size - 1, j] = precision[k, columns[j]]
+        if not math.isfinite(_solve(system, values, size)):
+            continue
+        for i in range(size):
+            residuals[row, columns[i]] = values[i]
+        # The rows of `inverse` become the columns of the inverse Cholesky factor.
+        for j in range(size if len(hidden) else 0):
+            for i in range(size):
+                total = 1.0 * (i == j)
+                for k in range(j, i):
+                    total -= system[i, k] * inverse[j, k]
+                inverse[j, i] = total * system[i, i]
+            for i in range(j + 1):
+                total = 0.0
+                for k in range(j, size):
+                    total += inverse[j, k] * inverse[i, k]
+                hidden[columns[j], columns[i]] += total
+                hidden[columns[i], columns[j]] += total * (i < j)

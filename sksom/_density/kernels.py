@@ -1,6 +1,7 @@
 """The compiled loop of the mixture's log-density."""
 
 import math
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from sksom._density.mixture import Mixture
 
 
 def read_only_mixture(mixture: Mixture) -> Mixture:
+    """Return it as kernels take it, without the pool."""
+    mixture = mixture._replace(pool=cast(Any, None))
     return Mixture._make(read_only(f) if isinstance(f, np.ndarray) else f for f in mixture)
 
 
@@ -17,7 +20,10 @@ def read_only_mixture(mixture: Mixture) -> Mixture:
 def fill_log_density(
     X: Array, indices: Array, candidates: Array, mixture: Mixture, out: Array
 ) -> None:
-    """Sum the densities of each row's candidate units, or of all if there are none."""
+    """Sum the densities of each row's candidate units, or of all if there are none.
+
+    This is `Mixture.log_terms`, for units that keep all their directions.
+    """
     means, directions, scales = mixture.means, mixture.directions, mixture.scales
     variances, noise, degrees = mixture.variances, mixture.noise, mixture.degrees
     n_units, rank, n_features = directions.shape

@@ -9,11 +9,6 @@ from scipy.sparse.linalg import LinearOperator
 from sksom._base.arrays import Values, diagonals_of, in_double, like, module_of
 from sksom._base.types import Array
 
-MAX_RANK = 24
-# Up to this size an exact eigendecomposition is as quick as a sketch.
-EXACT_SIZE = 64
-_SKETCH_SIZE = MAX_RANK + 8
-
 
 def compress(factors: Values, rank: int) -> Values:
     """Return for each set at most ``rank`` factors with the same main directions."""
@@ -23,11 +18,16 @@ def compress(factors: Values, rank: int) -> Values:
     if n_features <= rank:
         factors = in_double(factors)
         return factors_of(factors.mT @ factors)
-    if min(n_factors, n_features) > EXACT_SIZE:
-        factors = sketched(factors)
+    if min(n_factors, n_features) > exact_size(rank):
+        factors = sketched(factors, rank + rank // 2)
     variances, directions = main_directions(in_double(factors), rank)
     directions *= variances[..., None] ** 0.5
     return directions
+
+
+def exact_size(rank: int) -> int:
+    """Return the size up to which an eigendecomposition is as quick as a sketch."""
+    return 4 * rank
 
 
 def factors_of(covariances: Values) -> Values:
@@ -38,17 +38,22 @@ def factors_of(covariances: Values) -> Values:
     return module_of(covariances).linalg.cholesky(covariances).mT
 
 
-def sketched(factors: Any) -> Values:
-    """Return a few factors that have nearly the same main directions as these many.
+def sketched(factors: Any, size: int) -> Values:
+    """Return ``size`` factors for these many, by a randomised range finder (Halko et al.).
 
     One set may come as a SciPy operator.
     """
+    basis = _sketch_basis(factors.shape[-1], size)
     if isinstance(factors, LinearOperator):
-        basis, transposed = _sketch_basis(factors.shape[1]).astype(factors.dtype), factors.T
+        basis, transposed = basis.astype(factors.dtype), factors.T
     else:
-        basis, transposed = like(_sketch_basis(factors.shape[-1]), factors), factors.mT
-    sketch = factors @ (transposed @ _at_most_one(factors @ basis))
-    return module_of(sketch).linalg.qr(_at_most_one(sketch))[0].mT @ factors
+        basis, transposed = like(basis, factors), factors.mT
+    sketch = factors @ _orthonormal(transposed @ _at_most_one(factors @ basis))
+    return (transposed @ _orthonormal(sketch)).mT
+
+
+def _orthonormal(columns: Values) -> Values:
+    return module_of(columns).linalg.qr(_at_most_one(columns))[0]
 
 
 def _at_most_one(matrices: Values) -> Values:
@@ -72,6 +77,6 @@ def main_directions(factors: Values, rank: int) -> tuple[Values, Values]:
     return values * real, like(vectors, factors) @ factors
 
 
-@functools.lru_cache(maxsize=1)
-def _sketch_basis(n_features: int) -> Array:
-    return np.random.default_rng(0).standard_normal((n_features, _SKETCH_SIZE))
+@functools.lru_cache(maxsize=2)
+def _sketch_basis(n_features: int, size: int) -> Array:
+    return np.random.default_rng(0).standard_normal((n_features, size), np.float32)

@@ -1,25 +1,27 @@
 """The map as a mixture of Student's t distributions, one for each unit."""
 
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
 
+from sksom._base.arrays import Values, module_of
 from sksom._base.types import Array
 from sksom._density.covariances import Covariances
+from sksom._density.pool import Pool
 from sksom._density.unit_stats import UnitStats
 
-# Every unit gets the weight of one more row, but all together at most this share.
-_MOST_PRIOR_WEIGHT = 0.1
+_MOST_PRIOR_WEIGHT = 0.1  # each unit has one more row, but all those at most this share
 # Few units would vote on a missing value, and pass their noise on. Wider ones average
 # over a cluster, and light tails keep the other clusters out.
-_GATE_WIDTH, _GATE_DEGREES = 3.5, 50.0
-# The gate's limits lie so many spans beyond the middle 60% of a sample of the units.
-_GATE_SPANS, _QUANTILE_UNITS = 4, 32
-_LEAST_EXTENT = 0.5
-# Raise this when a change gives the log-density of the same rows another level.
-_VERSION = 2
+_GATE_WIDTH = 3.5
+_GATE_DEGREES = 50.0
+# Tukey's fences, 4 spans beyond the middle 60% of a sample of the units.
+_GATE_SPANS = 4
+_QUANTILE_UNITS = 32
+# Beyond the pool's limit a row must lose more than the units' own scores vary by.
+_EXCESS_WEIGHT = 4
+_SUMMED_VALUES = 512  # a row sums its nearest 512 / features units, but 2 to 8
 
 
 class Mixture(NamedTuple):
@@ -28,7 +30,8 @@ class Mixture(NamedTuple):
     """
 
     means: Array
-    directions: Array  # the v
+    directions: Array  # the v, along the axes if there are any
+    axes: Array  # orthonormal, in units of the scales
     variances: Array
     noise: Array
     log_peaks: Array  # the log of a unit's weight times its density at its mean
@@ -43,64 +46,70 @@ class Mixture(NamedTuple):
     gate_degrees: float
     # Values beyond these limits, such as a code of -9999, count only with most votes.
     gate_limits: Array
-    version: int  # of the formulas that built it
-    # On the sphere, a row's observed part is at least this share of its usual length.
-    least_extent: float
+    pool: Pool
 
     def astype(self, dtype: np.dtype) -> "Mixture":
         return self._replace(
             means=self.means.astype(dtype, copy=False),
             directions=self.directions.astype(dtype, copy=False),
+            axes=self.axes.astype(dtype, copy=False),
         )
 
-    def log_falloff(self, squared: Any, n_columns: Any, module: ModuleType = np) -> Any:
+    def log_falloff(self, squared: Values, n_columns: Values) -> Values:
         """Return how far below its peak a unit is, at a squared Mahalanobis distance."""
-        return (self.degrees + n_columns) / 2 * module.log1p(squared / self.degrees)
+        log = module_of(squared).log1p(squared / self.degrees)
+        return (self.degrees + n_columns) / 2 * log
 
-    @property
-    def explained(self) -> Array:
-        """Each direction's share of the variance along it; the rest is noise."""
-        return self.variances / (self.variances + self.noise[:, None])
+    def log_terms(self, units: Values, squared: Values, along: Values) -> Values:
+        """Return units' weighted log-densities, from residuals in units of the scales.
+
+        ``squared`` has their squared lengths, and ``along`` their parts along the v.
+        """
+        variances, noise = self.variances[units], self.noise[units]
+        explained = (along**2 * variances / (variances + noise[..., None])).sum(axis=-1)
+        mahalanobis = (squared - explained).clip(0) / noise
+        return self.log_peaks[units] - self.log_falloff(mahalanobis, len(self.scales))
+
+    def log_excess(self, pooled: Values) -> Values:
+        """Return what rows lose whose distances under the pool exceed its limit."""
+        falloff = self.log_falloff(pooled, len(self.scales))
+        at_limit = self.log_falloff(np.float64(self.pool.limit), len(self.scales))
+        return _EXCESS_WEIGHT * (falloff - float(at_limit)).clip(0)
 
     def usual_means(self, count: int) -> Array:
         """Return the means of some units, drawn evenly by their weights."""
         return _drawn(self.means, self.weights, count)
 
-    def leave_one_out(self, rows: Array, units: Array) -> Array:
-        """Return each value's mean under its row's unit, given the row's other values."""
-        expected = np.empty(rows.shape)
+    def leave_one_out(self, rows: Array, units: Array) -> tuple[Array, Array]:
+        """Return each value's error, and its precision, given its row's other values."""
+        errors, precisions = np.empty((2, *rows.shape))
         for unit in np.unique(units):
-            own, directions = rows[units == unit], self.directions[unit].astype(np.float64)
+            own, directions = units == unit, self.directions[unit].astype(np.float64)
+            directions = directions @ self.axes if len(self.axes) else directions
             explained = self.variances[unit] / (self.variances[unit] + self.noise[unit])
-            residuals = (own - self.means[unit].astype(np.float64)) / self.scales
-            # The precision matrix times the residuals, and its diagonal, but for a factor.
+            residuals = (rows[own] - self.means[unit].astype(np.float64)) / self.scales
+            # The precision matrix times the residuals, and its diagonal, times the noise.
             pulls = residuals - (residuals @ directions.T * explained) @ directions
             diagonal = np.maximum(1 - explained @ directions**2, 1e-12)
-            expected[units == unit] = own - self.scales * pulls / diagonal
-        return expected
-
-    def feature_shares(self, rows: Array, units: Array) -> Array:
-        """Split each row's squared, standardised residual among the features."""
-        used, position = np.unique(units, return_inverse=True)
-        along = np.array([self.variances[u] @ self.directions[u] ** 2 for u in used])
-        variances = along + self.noise[used, None]
-        squared = ((rows - self.means[units]) / self.scales) ** 2 / variances[position]
-        squared[np.isnan(rows)] = 0
-        squared[~squared.any(axis=1)] = 1  # no deviation, so no feature stands out
-        return squared / squared.sum(axis=1, keepdims=True)
+            errors[own] = self.scales * pulls / diagonal
+            precisions[own] = diagonal / self.noise[unit] / self.scales**2
+        if self.pool.limit < np.inf:
+            residuals = rows - self.means[units]
+            odd = self.pool.distances(residuals, units) > self.pool.limit
+            errors[odd], precisions[odd] = self.pool.leave_one_out(
+                residuals[odd], units[odd]
+            )
+        return errors, precisions
 
 
-def unit_means(stats: UnitStats, prototypes: Array) -> Array:
-    """Return the means of the units' rows, or the prototypes of units without any."""
-    return np.where(stats.counts[:, None] > 0, stats.means, prototypes)
-
-
-def build_mixture(stats: UnitStats, means: Array, covariances: Covariances) -> Mixture:
-    (n_units, n_features), n_rows = means.shape, stats.counts.sum()
-    scales, directions, variances, noise = covariances
-    # Heavy tails suit tables. Over hundreds of features they would hide that a row is
-    # far for its unit, so there the tails approach a Gaussian's.
-    degrees = 3 + (n_features / 25) ** 3
+def build_mixture(stats: UnitStats, pool: Pool, covariances: Covariances) -> Mixture:
+    (n_units, n_features), n_rows = stats.means.shape, stats.counts.sum()
+    means, scales, (axes, directions, variances, noise) = (
+        stats.means,
+        pool.scales,
+        covariances,
+    )
+    degrees = 3.0 + n_features
     log_determinants = n_features * np.log(noise) + np.log1p(variances.T / noise).sum(0)
     log_determinants += 2 * np.log(scales).sum()
     prior = min(1 / n_rows, _MOST_PRIOR_WEIGHT / n_units)
@@ -113,12 +122,16 @@ def build_mixture(stats: UnitStats, means: Array, covariances: Covariances) -> M
         - (n_features * np.log(degrees * np.pi) + log_determinants) / 2
     )
     # Many units overlap in few dimensions; in more, the farther ones add little.
-    n_summed = min(n_units, n_units if n_features <= 3 else 8 if n_features <= 64 else 3)
+    n_summed = min(
+        n_units if n_features <= 3 else int(np.clip(_SUMMED_VALUES // n_features, 2, 8)),
+        n_units,
+    )
     # With fewer columns to go by, more units overlap.
     incomplete = min(n_summed * (6 if n_features <= 16 else 1), n_units)
     return Mixture(
         means,
         directions,
+        axes,
         variances,
         noise,
         log_peaks,
@@ -130,8 +143,7 @@ def build_mixture(stats: UnitStats, means: Array, covariances: Covariances) -> M
         _GATE_WIDTH,
         max(degrees, _GATE_DEGREES),
         _usual_limits(means, weights, scales),
-        _VERSION,
-        _LEAST_EXTENT,
+        pool,
     )
 
 

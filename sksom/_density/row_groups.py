@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from sksom._base.centering import centered
+from sksom._base.arrays import Values
+from sksom._base.centering import squared_from
 from sksom._base.copies import row_keys
 from sksom._base.indexing import group_by_unit
-from sksom._base.jit import kernel, read_only
+from sksom._base.jit import kernel
 from sksom._base.types import Array
-from sksom._density.low_rank import EXACT_SIZE, sketched
+from sksom._density.low_rank import exact_size
+from sksom._density.projection import projected
 from sksom._density.unit_stats import RowGroup, UnitStats
 
 _SCRAMBLE = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio
@@ -25,16 +26,6 @@ class Padded(NamedTuple):
     weights: Array  # of each unit's rows together
     rows: Array
     shares: Array
-
-
-class Spread(NamedTuple):
-    """How each unit's rows lie around the first, in units of the columns' ranges."""
-
-    origins: Array  # from there, a large offset costs no precision
-    shifts: Array  # to the mean
-    variances: Array
-    lacking: Array  # the share of each column that is missing
-    keys: Array  # from `row_keys`
 
 
 class Members:
@@ -54,8 +45,10 @@ class Members:
         kinds = (sizes + rank).cumsum() // max(n_rows, 1) + np.floor(
             2 * np.log2(sizes + rank)
         )
-        if rank < n_features:  # padding must not change how a unit's rows are compressed
-            kinds += np.searchsorted([rank, EXACT_SIZE], sizes)
+        if n_rows <= 1:
+            kinds = np.arange(len(units))
+        elif rank < n_features:  # padding must not change how a unit's rows are compressed
+            kinds += np.searchsorted([rank, exact_size(rank)], sizes)
         return np.split(units, 1 + np.flatnonzero(np.diff(kinds))) if len(units) else []
 
     def padded(self, units: Array, most: int) -> Iterator[Padded]:
@@ -70,74 +63,67 @@ class Members:
             yield Padded(units, totals, rows, weights / totals[:, None])
 
 
-def row_groups(batch: Padded, spread: Spread, factors: Array, ranges: Array) -> RowGroup:
+def distinct_rows(batch: Padded, keys: Array) -> Array:
+    """Return Kish's effective sample sizes, with equal rows merged into one."""
     counts = np.empty(len(batch.units))
-    _count(np.ascontiguousarray(spread.keys).view(np.uint64), batch.shares, counts)
-    return RowGroup(
-        counts,
-        batch.weights,
-        spread.origins + spread.shifts * ranges,
-        spread.variances.astype(np.float64, copy=False),
-        factors,
-        1 - spread.lacking if spread.lacking.any() else None,
+    _count(np.ascontiguousarray(keys).view(np.uint64), batch.shares, counts)
+    return counts
+
+
+def dense_row_groups(batch: Padded, rows: Array, axes: Array) -> RowGroup:
+    """Sum up complete rows, given as (units, rows, features). They are used up."""
+    counts, origins = distinct_rows(batch, row_keys(rows)), rows[:, 0].copy()
+    shifts, traces = np.zeros(origins.shape), np.zeros(len(rows))
+    _center(rows, batch.shares, origins, shifts, traces)
+    return RowGroup(counts, batch.weights, origins + shifts, traces, projected(rows, axes))
+
+
+def device_row_groups(
+    rows: Values, shares: Values, axes: Values, multipliers: Values
+) -> tuple[Values, ...]:
+    """Do the same in whole arrays, and return keys, means, traces and factors."""
+    factors = rows - rows[:, :1]
+    shifts = shares[:, None] @ factors
+    factors = (factors - shifts) * shares[..., None] ** 0.5
+    means, traces = (rows[:, :1] + shifts)[:, 0], (factors**2).sum(axis=(1, 2))
+    return row_keys(rows, multipliers), means, traces, projected(factors, axes)
+
+
+def sparse_row_group(batch: Padded, rows: Any, axes: Array) -> RowGroup:
+    """Do the same for one unit's CSR rows."""
+    shares, along = batch.shares[0], rows @ axes.T
+    mean = shares @ rows
+    factors = (np.sqrt(shares)[:, None] * (along - shares @ along)).astype(rows.dtype)
+    trace, counts = (
+        shares @ squared_from(mean, rows),
+        distinct_rows(batch, row_keys(rows)[None]),
     )
-
-
-def dense_row_groups(
-    batch: Padded, rows: Array, prototypes: Array, ranges: Array, has_missing: bool
-) -> RowGroup:
-    """``rows`` is used up. Missing values are taken from the units' prototypes."""
-    filled = np.where(np.isnan(rows), prototypes[:, None], rows) if has_missing else rows
-    origins = filled[:, 0].copy()
-    shifts, variances, lacking = np.zeros((3, *origins.shape))
-    spread = Spread(origins, shifts, variances, lacking, row_keys(filled))
-    _standardize(rows, batch.shares, read_only(prototypes), 1 / ranges, spread)
-    return row_groups(batch, spread, rows, ranges)
-
-
-def sparse_row_group(batch: Padded, rows: Any, lacking: Array, ranges: Array) -> RowGroup:
-    """Do the same for one unit's CSR rows, in which missing values have been filled."""
-    scaled, shares = rows @ sparse.diags_array(1 / ranges), batch.shares[0]
-    keys, mean = row_keys(rows), shares @ scaled
-    variances = np.maximum(shares @ scaled.multiply(scaled) - mean**2, 0)
-    roots = np.sqrt(shares).astype(rows.dtype)
-    factors = sketched(centered(scaled, mean.astype(rows.dtype), roots))
-    fields = shares @ rows, np.zeros_like(mean), variances, lacking, keys
-    return row_groups(batch, Spread(*(f[None] for f in fields)), factors[None], ranges)
+    return RowGroup(counts, batch.weights, mean[None], trace[None], factors[None])
 
 
 @kernel
-def _standardize(
-    rows: Array,
-    shares: Array,
-    prototypes: Array,
-    scaling: Array,
-    spread: Spread,
+def _center(
+    rows: Array, shares: Array, origins: Array, shifts: Array, traces: Array
 ) -> None:
-    """Turn rows into factors, and fill in all of ``spread`` but its origins and keys."""
-    (n_units, n_rows, n_features), origins = rows.shape, spread.origins
-    shifts, variances, lacking = spread.shifts, spread.variances, spread.lacking
+    """Turn rows into factors. From the origins, a large offset costs no precision."""
+    n_units, n_rows, n_features = rows.shape
     for unit in range(n_units):
         for row in range(n_rows):
-            share = shares[unit, row]
             for k in range(n_features):
-                value, known = rows[unit, row, k], not math.isnan(rows[unit, row, k])
-                lacking[unit, k] += 0.0 if known else share
-                value = (value if known else prototypes[unit, k]) - origins[unit, k]
-                rows[unit, row, k] = value * scaling[k]
+                rows[unit, row, k] -= origins[unit, k]
             for k in range(n_features):
-                shifts[unit, k] += share * rows[unit, row, k]
+                shifts[unit, k] += shares[unit, row] * rows[unit, row, k]
         for row in range(n_rows):
-            root = math.sqrt(shares[unit, row])
+            root, squared = math.sqrt(shares[unit, row]), 0.0
             for k in range(n_features):
-                factor = root * (rows[unit, row, k] - shifts[unit, k])
-                rows[unit, row, k] = factor
-                variances[unit, k] += factor * factor
+                rows[unit, row, k] = root * (rows[unit, row, k] - shifts[unit, k])
+            for k in range(n_features):
+                squared += np.float64(rows[unit, row, k]) ** 2
+            traces[unit] += squared
 
 
 @kernel
 def _count(keys: Array, shares: Array, counts: Array) -> None:
-    """Fill in Kish's effective sample sizes, with equal rows merged into one."""
     size = 2 * keys.shape[1] + 1
     # A hash table of the keys, and the sum of each one's shares.
     found, merged = np.empty(size, np.uint64), np.empty(size)

@@ -7,8 +7,9 @@ from scipy.optimize import minimize_scalar
 
 from sksom._base.types import Array
 
-# The tail takes over below this rank, and its scale comes from so many lowest scores.
-_TAIL_RANK, _TAIL_SCORES = 10, 50
+# Peaks over a threshold: an exponential tail below the 10th score, fitted to the lowest 50.
+_TAIL_RANK = 10
+_TAIL_SCORES = 50
 _KNOTS = 200
 
 
@@ -43,6 +44,16 @@ class Reference(NamedTuple):
             shares=np.r_[self.shares[below], share, self.shares[above]],
         )
 
+    def flagging_at_most(self, share: float, own: Array) -> Self:
+        """Lower the distribution until it flags at most a share of a map's own rows.
+
+        In discrete data many rows share a score, which one map may put just below the
+        threshold of others.
+        """
+        limit = float(np.quantile(own, share, method="lower"))
+        limit -= 1e-9 * max(abs(limit), 1)
+        return self._replace(scores=self.scores + min(limit - self.quantile(share), 0))
+
     def p_values(self, scores: Array) -> Array:
         below = np.minimum(scores - self.scores[0], 0) / self.tail_scale
         return np.interp(scores, self.scores, self.shares) * np.exp(below)
@@ -52,13 +63,13 @@ class Reference(NamedTuple):
         return float(np.interp(share, self.shares, self.scores) + below)
 
 
-def without_outliers(scores: Array) -> Array:
-    """Drop the scores below a gap wider than the bulk, which are no normal rows'."""
+def lowest_usual(scores: Array) -> float:
+    """Return the score below which a gap wider than the bulk leaves only outliers."""
     scores = np.sort(scores)
     tail = scores[: len(scores) // 10 + 1]
     bulk_width = np.quantile(scores, 0.9) - tail[-1]
     gaps = np.flatnonzero(np.diff(tail) > max(bulk_width, 1e-6 * abs(tail[-1])))
-    return scores[gaps[-1] + 1 :] if len(gaps) and bulk_width else scores
+    return float(scores[gaps[-1] + 1 if len(gaps) and bulk_width else 0])
 
 
 def quantile_slope(x: Array, y: Array, share: float) -> float:

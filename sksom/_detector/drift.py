@@ -10,11 +10,12 @@ from sksom._base.types import Array
 from sksom._detector.regime import Regime
 from sksom._wrapping.unwrap import unwrap, with_map
 
-# A unit learns nothing while more than this share of its recent rows are flagged. The rest
-# are then the mildest of a recurring fault, and would lead the map on to the others.
-_TROUBLED, _UNIT_MEMORY_ROWS, _UNIT_PRIOR_ROWS = 0.4, 2000, 2
-# Each mode's level follows the median of about this many scores.
-_LEVEL_ROWS = 1000
+# A unit learns nothing while over 40% of its recent rows are flagged. The rest are then the
+# mildest of a recurring fault, and would lead the map on to the others.
+_TROUBLED = 0.4
+_UNIT_MEMORY_ROWS = 2000
+_UNIT_PRIOR_ROWS = 2
+_LEVEL_ROWS = 1000  # the memory of each mode's running median
 
 
 def count_alarms(
@@ -52,12 +53,19 @@ def learn(regime: Regime, Xt: Any, table: Table) -> Regime:
     som: Any = unwrap(regime.estimator)[1]._snapshot()  # noqa: SLF001
     estimator, scorer = with_map(regime.estimator, som.partial_fit(Xt)), regime.scorer
     old, new = regime.fitted, som.__sksom_map__()
+    if scorer.unit_modes is not None:
+        # A mode that stays away loses units to the others.
+        with old.open(table) as rows:
+            nearest = rows.find_bmus(old.mixture.means.astype(rows.dtype), 1).units[:, 0]
+        unit_modes = scorer.unit_modes.copy()
+        unit_modes[som.labels_] = unit_modes[nearest]
+        scorer = scorer._replace(unit_modes=unit_modes)
     if scorer.guard and scorer.guard.center is not None:
         before, after = (f.mixture.weights @ f.mixture.means for f in (old, new))
         center = scorer.guard.center + (after - before)
         scorer = scorer._replace(guard=scorer.guard._replace(center=center))
-    if new.mixture.version != old.mixture.version:
-        # A stored map has just been given today's density, which has another level.
+    if regime.relevels and new.mixture is not old.mixture:
+        regime = replace(regime, relevels=False)
         jump = np.median(scorer.map_scores(new, table) - scorer.map_scores(old, table))
         scorer = scorer._replace(levels=scorer.levels + jump)
     n_rows = regime.n_rows + table.values.shape[0]

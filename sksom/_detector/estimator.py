@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -29,10 +28,12 @@ from sksom._detector.stream import Batch, Stream, advance, begun
 from sksom._detector.wander import Wander
 from sksom._input.containers import is_frame, like_frame, pick_rows
 from sksom._input.image_collections import Collection
+from sksom._input.tabular import as_checked, matrix_of
 from sksom._migrations import upgrade_detector
 from sksom._restmap.estimator import ReSTMap
 from sksom._restmap.params import AUTO, COUNT
 from sksom._wrapping.base import CONSTRAINTS, MapWrapper
+from sksom._wrapping.folds import Observations
 from sksom._wrapping.unwrap import (
     feature_names,
     fitted_map,
@@ -43,10 +44,13 @@ from sksom._wrapping.unwrap import (
     with_map,
 )
 
-# The default map has this many times sqrt(n_samples) units. In dirty data a unit must have
-# too many rows for outliers to take it over.
-_UNITS, _DIRTY_UNITS = 8, 0.3
-_ROWS_PER_UNIT = 5
+_ROWS_PER_UNIT = 20  # distinct and complete ones, in the default map
+_MOST_UNITS = 900
+_COUNTED_ROWS = 2**16
+_MEMORY = 160  # times sqrt(n_samples): the rows that it remembers in a stream
+_LEAST_MEMORY = 2000
+# Times sqrt(n_samples): in dirty data, outliers must be too few to take a unit over.
+_DIRTY_UNITS = 0.3
 
 
 def _can_stream(detector: "SOMOutlierDetector") -> bool:
@@ -77,6 +81,9 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         The share of fresh normal rows to flag, calibrated on held-out rows.
     criterion : {"density", "energy"}, default="density"
         The map's `score_samples`, or its `energy` as in the paper.
+    drift : bool, default=False
+        True says that the rows are in order of time. They are then held out in runs, and
+        directions that drifted in them may go on drifting.
     patience : int or None, default=None
         In a stream, after how many rows a lasting new regime counts as normal. With None
         it stays flagged until `partial_fit` is told that it is `confirmed`.
@@ -114,6 +121,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         "false_alarm_rate": [Interval(Real, 0, 1, closed="neither")],
         "criterion": [StrOptions({"density", "energy"})],
         "patience": [None, COUNT],
+        "drift": ["boolean"],
     }
     _records: ClassVar = {
         "_stream": Stream,
@@ -134,6 +142,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         contamination: float | str = "auto",
         false_alarm_rate: float = 0.05,
         criterion: str = "density",
+        drift: bool = False,
         patience: int | None = None,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -142,6 +151,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         self.contamination = contamination
         self.false_alarm_rate = false_alarm_rate
         self.criterion = criterion
+        self.drift = drift
         self.patience = patience
         self.random_state = random_state
 
@@ -151,7 +161,6 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         rows = self._rows(X)
         with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
             self._set_stream(Stream([self._first_regime(rows, watch)], np.zeros(0, bool)))
-            self._record_paths(rows)  # the map has not seen them all
         return self
 
     @available_if(_can_stream)
@@ -235,9 +244,10 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         return float(self.estimator_.score(X))
 
     def explain(self, X: Any, *, return_units: bool = False) -> Any:
-        """Return each feature's share of a row's deviation from its best-matching unit.
+        """Return each feature's share of the blame for a row's score.
 
-        A feature's deviation is its squared residual, over its variance at that unit.
+        A feature is blamed by how far it lies from what the row's other features lead to
+        expect, in squared deviations. So both sides of a broken relation are named.
 
         Parameters
         ----------
@@ -290,23 +300,28 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         )
 
     def _template(self, X: Any) -> tuple[BaseEstimator, Settings]:
-        n_rows = X.shape[0]
-        seed, dirty = self._draw_seed(), not is_auto(self.contamination)
-        n_units = min(
-            (_DIRTY_UNITS if dirty else _UNITS) * n_rows**0.5, n_rows / _ROWS_PER_UNIT
-        )
-        return self._new_map(X, n_units, seed), Settings(
-            self.criterion, self._rate, dirty, seed
-        )
+        n_rows, dirty = X.shape[0], not is_auto(self.contamination)
+        if self.estimator is None and not isinstance(X, Collection):
+            table = as_checked(matrix_of(X), training=True).thinned(_COUNTED_ROWS)
+            lacking = 0 if table.missing is None else table.missing.mean() / X.shape[1]
+            n_rows = len(Observations.of(table).first_rows) * (1 - lacking)
+        n_units = _DIRTY_UNITS * n_rows**0.5 if dirty else n_rows / _ROWS_PER_UNIT
+        template = self._new_map(X, min(n_units, _MOST_UNITS), self._draw_seed())
+        if self.estimator is None and isinstance(template, ReSTMap):
+            template.forgetting_rate = 1 / max(_MEMORY * n_rows**0.5, _LEAST_MEMORY)
+        return template, Settings(self.criterion, self._rate, dirty, self.drift)
 
     def _first_regime(self, X: Any, watch: Watch) -> Regime:
         template, settings = self._template(X)
-        return fit_regime(template, X, settings, partial(self._fit_map, watch=watch))
+        regime = fit_regime(template, X, settings, watch)
+        self._record_columns(X)
+        self._record_paths(X)
+        return regime
 
     def _later_regime(self, rows: Any) -> Regime:
         """Fit a new map on preprocessed rows, and put it behind that preprocessing."""
         template, settings = self._template(rows)
-        regime = fit_regime(last_step(template), rows, settings, ReSTMap.fit)
+        regime = fit_regime(last_step(template), rows, settings, Watch(None, {}, {}))
         if (names := fitted_map(self.estimator_).feature_names) is not None:
             regime.estimator.feature_names_in_ = names
         return replace(regime, estimator=with_map(self.estimator_, regime.estimator))

@@ -5,12 +5,13 @@ import numpy as np
 from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._detector.regime import Regime
-from sksom._detector.residuals import feature_shares
+from sksom._detector.residuals import feature_shares, leave_one_out
 from sksom._input.tabular import as_checked
 from sksom._model.sphere import Extent
 
-# In a flagged row, up to so many features are set aside, each the best of so many suspects.
-_MOST_FAULTS, _SUSPECTS = 3, 3
+# Greedy selection: in a flagged row, features are set aside one by one.
+_MOST_FAULTS = 3
+_SUSPECTS = 3  # that are tried each time
 
 
 def expected_rows(regime: Regime, table: Table) -> Array:
@@ -38,9 +39,7 @@ def expected_rows(regime: Regime, table: Table) -> Array:
         odd = odd[found.max(axis=0) < regime.offset]
 
     filled = fitted.imputed(as_checked(rows, training=False))
-    with fitted.open(filled) as prepared:
-        units = prepared.find_bmus(fitted.codebook(prepared.dtype), 1).units[:, 0]
-        expected = fitted.mixture.leave_one_out(prepared.to_numpy(), units)
+    expected = leave_one_out(fitted, filled)[0]
     if fitted.metric.spherical:
         extent = Extent.of(fitted.dense(filled), centered=fitted.metric.centered)
         expected = extent.given_to(expected)

@@ -1,92 +1,128 @@
-"""Fit a regime: a map without the strays, calibrated on rows that it has not seen."""
+"""Fit a regime: a map without the odd rows, calibrated on rows that it has not seen."""
 
-from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, clone
 
+from sksom._base.callbacks import Watch
+from sksom._base.sampling import spread_evenly
 from sksom._base.table import Table
 from sksom._base.types import Array
-from sksom._detector.calibration import Reference, quantile_slope, without_outliers
-from sksom._detector.folds import N_FOLDS, deal_folds
-from sksom._detector.held_out import (
-    CALIBRATION_ALARMS,
-    cross_scores,
-    measure,
-    with_every_column,
-)
+from sksom._detector.calibration import Reference, lowest_usual, quantile_slope
+from sksom._detector.held_out import cross_scores, deal_folds
 from sksom._detector.modes import find_modes, mode_levels
 from sksom._detector.regime import Regime, Scorer, sparseness
-from sksom._detector.remoteness import CenterGuard, is_remote, is_stray, least_mode_rows
+from sksom._detector.remoteness import CenterGuard, is_remote
 from sksom._detector.residuals import column_medians, squared_from_center
 from sksom._detector.wander import Wander, find_wander
-from sksom._input.containers import pick_rows
+from sksom._input.containers import indexable_rows, pick_rows
 from sksom._restmap.fitted_map import FittedMap
-from sksom._wrapping.unwrap import fitted_map, is_frozen, learns_an_encoder, unwrap
+from sksom._wrapping.folds import N_FOLDS, Observations, runs_in_turn, with_every_column
+from sksom._wrapping.unwrap import (
+    fitted_map,
+    is_frozen,
+    last_step,
+    learns_an_encoder,
+    preprocess,
+    unwrap,
+    with_map,
+)
 
-_MOST_SET_ASIDE = 0.2
-_CHECKED_ROWS = 5000
-# Rows with missing values are aligned with the others at this quantile of their scores.
-_MISSING_QUANTILE = 0.1
-# Wandering is judged on a sample of this many values.
-_WANDER_VALUES, _LEAST_WANDER_ROWS = 2**21, 400
+_ODD_SHARE = 0.015  # of the rows, by their held-out scores, which the final map leaves out
+_CALIBRATION_ALARMS = 100  # to expect among the rows that a deep map is not trained on
+_MISSING_QUANTILE = 0.1  # of the scores, at which incomplete rows are aligned with others
+_CHECKED_ROWS = 2**14
+_WANDER_VALUES = 2**21
+_LEAST_WANDER_ROWS = 400
 
 
 class Settings(NamedTuple):
     criterion: str
     rate: float  # of false alarms, or of outliers in dirty data
     dirty: bool
-    seed: int
+    drift: bool
 
 
-def fit_regime(
-    template: BaseEstimator, X: Any, settings: Settings, fit: Callable[[Any, Any], Any]
-) -> Regime:
-    """``fit(estimator, X)`` trains the first map, under the callbacks."""
+def fit_regime(template: BaseEstimator, X: Any, settings: Settings, watch: Watch) -> Regime:
+    """Callbacks follow the fit of the map that stays."""
     n_rows, deep = X.shape[0], learns_an_encoder(template)
-    # An encoder fits its rows too closely to calibrate on them, and is slow to refit.
     aside = np.zeros(n_rows, bool)
-    if deep and not settings.dirty and n_rows >= N_FOLDS:
-        share = min(CALIBRATION_ALARMS / settings.rate / n_rows, _MOST_SET_ASIDE)
-        folds = deal_folds(np.arange(n_rows), np.zeros(n_rows), True, settings.seed)
-        aside = folds < N_FOLDS * share
-    estimator = fit(clone(template), pick_rows(X, ~aside))
-    table = fitted_map(estimator).read(pick_rows(X, aside) if aside.any() else X)
-    refits = not (deep or is_frozen(template) or table.has_values.sum() < 3)
+    if deep and not settings.dirty and n_rows >= 2 * N_FOLDS:
+        # An encoder is too slow to refit, so one fold is set aside for good.
+        fold = np.flatnonzero(runs_in_turn(n_rows) == N_FOLDS // 2)
+        aside[
+            fold[spread_evenly(len(fold), round(_CALIBRATION_ALARMS / settings.rate))]
+        ] = True
+    estimator, is_final = clone(template), deep or is_frozen(template)
+    with watch.delegating(estimator) if is_final else nullcontext():
+        fitted = fitted_map(estimator.fit(pick_rows(X, ~aside), None))
+    table = fitted.read(pick_rows(X, aside) if aside.any() else X)
+    refits = not is_final and table.has_values.sum() >= 3
 
-    normal = table.has_values
+    def without(odd: Array) -> BaseEstimator:
+        if is_final:
+            return estimator
+        normal = with_every_column(table, table.has_values & ~(odd & refits))
+        rows, som = indexable_rows(preprocess(estimator, X)), clone(last_step(estimator))
+        with watch.delegating(som):
+            return with_map(estimator, som.fit(pick_rows(rows, normal), None))
+
+    if settings.dirty:
+        squared = squared_from_center(fitted, table, column_medians(fitted, table))
+        odd = is_remote(squared) | (squared > np.quantile(squared, 1 - settings.rate))
+        return _dirty_regime(without(odd), table, settings)
+
+    rows, odd = table.take(table.has_values), np.zeros(len(table.has_values), bool)
+    seen = Observations.of(rows)
+    scorer, scores = _held_out(unwrap(estimator)[1], rows, seen, settings, refits)
+    # However low it scores, a row that recurs is no outlier.
+    usual = (scores >= lowest_usual(scores)) | seen.recurring
+    share = _ODD_SHARE if settings.criterion == "density" else 0  # the energy ranks badly
+    odd[table.has_values] = (~usual | (scores < np.quantile(scores, share)))[seen.of_rows]
+    final = without(odd)
+    scorer = scorer.moved(fitted, fitted_map(final))
+    reference = Reference.from_scores(scores[usual])
     if refits:
-        normal = with_every_column(table, normal & ~_outliers(estimator, table, settings))
-        if not np.array_equal(normal, table.has_values):
-            estimator = clone(template).fit(pick_rows(X, normal), None)
-            table = fitted_map(estimator).read(X)
-    if settings.dirty:
-        return _dirty_regime(estimator, table, settings)
-    scorer, scores = _calibrate(unwrap(estimator)[1], table.take(normal), settings, refits)
-    reference = Reference.from_scores(scores)
+        chosen, first = np.zeros(len(seen.of_rows), bool), seen.first_rows[usual]
+        chosen[first[spread_evenly(len(first), _CHECKED_ROWS)]] = True
+        own = scorer.scores(fitted_map(final), rows.take(chosen))[0]
+        reference = reference.flagging_at_most(settings.rate, own)
+    if settings.criterion == "density" and rows.squared_from_center is not None:
+        # An encoder hides how far out a row is.
+        guard = CenterGuard.beyond(scores[usual], rows.squared_from_center)
+        scorer = scorer._replace(guard=guard)
     offset = reference.quantile(settings.rate)
-    return Regime(
-        estimator, scorer, reference, settings.rate, offset, n_rows, _sparsest(table)
+    return Regime(final, scorer, reference, settings.rate, offset, n_rows, _sparsest(table))
+
+
+def _held_out(
+    som: BaseEstimator, table: Table, seen: Observations, settings: Settings, refits: bool
+) -> tuple[Scorer, Array]:
+    """Return a scorer that treats all normal rows alike, and the observations' scores."""
+    fitted, scorer = fitted_map(som), Scorer(settings.criterion, np.zeros(1))
+    units, by_density = fitted.labels(table), settings.criterion == "density"
+    if by_density and fitted.keeps_columns:
+        wander = _wander(fitted, table) if settings.drift else None
+        scorer = scorer._replace(unit_modes=find_modes(fitted, table, units), wander=wander)
+    if refits and np.ptp(folds := deal_folds(seen, units, in_time=settings.drift)):
+        scores = cross_scores(som, scorer, table, folds)
+    else:
+        scores = scorer.map_scores(fitted, scorer.steadied(fitted, table))
+    scores, units, lacking = (
+        a[seen.first_rows] for a in (scores, units, sparseness(table))
     )
-
-
-def _outliers(estimator: BaseEstimator, table: Table, settings: Settings) -> Array:
-    """Tell which rows should get no unit: strays, or the remotest of dirty data."""
-    fitted = fitted_map(estimator)
-    center = column_medians(fitted, table) if settings.dirty else None
-    squared = squared_from_center(fitted, table, center)
-    remote = is_remote(squared)
-    if settings.dirty:
-        return remote | (squared > np.quantile(squared, 1 - settings.rate))
-    if remote.any():
-        # A mode may straddle the line, so rows short of it count as company too.
-        outer = remote | (squared > squared[remote].min() / 3)
-        with fitted.open(fitted.imputed(table.take(outer))) as rows:
-            enough = least_mode_rows(len(remote))
-            remote[outer] &= is_stray(rows.to_matrix(), squared[outer], enough)
-    return remote
+    if (unit_modes := scorer.unit_modes) is not None:
+        levels = mode_levels(scores, unit_modes[units], unit_modes.max() + 1)
+        scores -= levels[unit_modes[units]]
+        scorer = scorer._replace(levels=levels)
+        scorer = scorer._replace(levels=levels - scorer.log_shares(fitted))
+    lacking = lacking.clip(max=_sparsest(table))
+    slope = quantile_slope(lacking, scores, _MISSING_QUANTILE) if by_density else 0.0
+    scorer = scorer._replace(missing_slope=slope, most_sparseness=float(lacking.max()))
+    return scorer, scores - slope * lacking
 
 
 def _dirty_regime(estimator: BaseEstimator, table: Table, settings: Settings) -> Regime:
@@ -110,45 +146,6 @@ def _dirty_regime(estimator: BaseEstimator, table: Table, settings: Settings) ->
         len(scores),
         _sparsest(table),
     )
-
-
-def _calibrate(
-    som: BaseEstimator, table: Table, settings: Settings, refits: bool
-) -> tuple[Scorer, Array]:
-    """Return a scorer that treats all normal rows alike, and its scores of unseen rows."""
-    fitted, by_density = fitted_map(som), settings.criterion == "density"
-    scorer = Scorer(settings.criterion, np.zeros(1))
-    if by_density and fitted.keeps_columns:
-        unit_modes = find_modes(fitted, table)
-        levels = np.zeros(1 if unit_modes is None else unit_modes.max() + 1)
-        scorer = Scorer("density", levels, unit_modes, wander=_wander(fitted, table))
-    if refits:
-        found = cross_scores(som, scorer, table, settings.rate, settings.seed)
-    else:
-        rng = np.random.default_rng(settings.seed)
-        found = measure(scorer, fitted, table, scorer.modes(fitted, table), rng)
-
-    slope, real = 0.0, ~found.masked
-    for _ in range(2):  # the modes' levels and the slope each depend on the other
-        scores = found.scores - slope * found.sparseness
-        levels = mode_levels(scores[real], found.modes[real], len(scorer.levels))
-        scores = found.scores - levels[found.modes]
-        slope = quantile_slope(found.sparseness, scores, _MISSING_QUANTILE)
-    scores = without_outliers((scores - slope * found.sparseness)[real])
-    scorer = scorer._replace(levels=levels - scorer.log_shares(fitted), missing_slope=slope)
-
-    if refits:
-        # In discrete data many rows share a score, which the final map may put below the
-        # folds' threshold. So its own training rows set an upper limit to that.
-        own = without_outliers(scorer.scores(fitted, table.thinned(_CHECKED_ROWS))[0])
-        share = max(settings.rate, 0.05)
-        scores += min(np.quantile(own, share) - np.quantile(scores, share), 0)
-    if by_density and table.squared_from_center is not None:
-        # An encoder hides how far out a row is.
-        scorer = scorer._replace(
-            guard=CenterGuard.beyond(scores, table.squared_from_center)
-        )
-    return scorer, scores
 
 
 def _sparsest(table: Table) -> float:

@@ -14,8 +14,7 @@ from sksom._detector.wander import Wander
 from sksom._restmap.fitted_map import FittedMap
 from sksom._wrapping.unwrap import fitted_map
 
-# Rows that have wandered off are brought back this share of the way into the known range.
-_INWARD = 0.25
+_INWARD = 0.25  # of the known range: how far into it a drifted row is brought back
 
 
 class Scorer(NamedTuple):
@@ -26,6 +25,7 @@ class Scorer(NamedTuple):
     unit_modes: Array | None = None  # each unit's, if there are separate modes
     # Rows that lack values find a close unit more easily, by this times `sparseness`.
     missing_slope: float = 0.0
+    most_sparseness: float = np.inf  # beyond which that slope is not known
     guard: CenterGuard | None = None
     wander: Wander | None = None
 
@@ -33,7 +33,9 @@ class Scorer(NamedTuple):
         """Return each row's score and its mode."""
         table = self.steadied(fitted, table)
         modes = self.modes(fitted, table)
-        scores = self.map_scores(fitted, table) - self.missing_slope * sparseness(table)
+        scores = self.map_scores(fitted, table) - self.missing_slope * sparseness(
+            table
+        ).clip(max=self.most_sparseness)
         scores -= (self.levels + self.log_shares(fitted))[modes]
         if self.guard:
             squared = squared_from_center(fitted, table, self.guard.center)
@@ -55,7 +57,17 @@ class Scorer(NamedTuple):
         if self.unit_modes is None:
             return np.zeros(1)
         shares = np.bincount(self.unit_modes, fitted.mixture.weights, len(self.levels))
-        return np.log(shares / shares.sum())
+        return np.log(np.where(shares > 0, shares, 1) / shares.sum())
+
+    def moved(self, old: FittedMap, new: FittedMap) -> "Scorer":
+        """Return the same scorer for another map of the same rows."""
+        if self.unit_modes is None:
+            return self
+        nearest = old.find_bmus(Table(new.prototypes, new.prototypes.dtype)).units[:, 0]
+        moved = self._replace(unit_modes=self.unit_modes[nearest])
+        return moved._replace(
+            levels=self.levels + self.log_shares(old) - moved.log_shares(new)
+        )
 
     def steadied(self, fitted: FittedMap, table: Table) -> Table:
         """Return the rows as they would be, had no column wandered off."""
@@ -95,6 +107,8 @@ class Regime:
     # A regime that began in a stream keeps its first rows, to be fitted anew on more.
     first_rows: Any = None
     n_rows_calibrated: int = 0
+    # Whether the next density that its map builds will have another level.
+    relevels: bool = False
 
     @property
     def fitted(self) -> FittedMap:

@@ -1,12 +1,10 @@
-"""Rows far from the centre of the data: strays, and groups of outliers in dirty data."""
+"""Rows far from the centre of the data: outliers in dirty data, in groups or not."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from sklearn.neighbors import NearestNeighbors
 
 from sksom._base.types import Array
-from sksom._model.extremes import mode_rows
 
 # Remoteness is counted in spreads: the range from the 10% to the 90% quantile of the
 # logarithm of the squared distance.
@@ -14,33 +12,12 @@ _CEILING_MARGIN = 0.6
 _REMOTE = 2.0
 # Rows on a shell are all about equally far out, and small differences mean nothing.
 _LEAST_SPREAD = 0.25
-_MODE_SHARE, _LEAST_MODE_ROWS, _MODE_ROWS = 0.015, 10, 50
-_MOST_COMPARED_ROWS = 2000
-
-
-def least_mode_rows(n_rows: int) -> int:
-    """Return how many rows it takes to be a mode of their own."""
-    usual = np.clip(_MODE_SHARE * n_rows, _LEAST_MODE_ROWS, _MODE_ROWS)
-    return round(max(usual, 1.25 * mode_rows(n_rows)))  # the folds' maps must keep it too
 
 
 def is_remote(squared: Array) -> Array:
     """Tell which rows lie far beyond the bulk, by squared distances from its centre."""
     softening, center, spread = _log_scale(squared)
     return np.log(squared + softening) > center + _REMOTE * spread
-
-
-def is_stray(rows: Any, squared: Array, enough: int) -> Array:
-    """Tell which of some outer rows are no part of a mode of ``enough`` rows."""
-    if len(squared) < enough:
-        return np.ones(len(squared), bool)
-    step = -(-len(squared) // _MOST_COMPARED_ROWS)
-    search = NearestNeighbors(n_neighbors=-(-enough // step)).fit(rows[::step])
-    together = search.kneighbors(rows)[0][:, -1] ** 2 < squared / 4
-    # A wide mode around a tight one has no close neighbours, but many rows as far out.
-    ordered = np.sort(squared[~together])
-    as_far = ordered.searchsorted(9 * squared) - ordered.searchsorted(squared / 9)
-    return ~together & (as_far < 2 * enough)
 
 
 class CenterGuard(NamedTuple):

@@ -10,6 +10,7 @@ from sklearn.utils import gen_batches
 from sksom._backends import Rows
 from sksom._base.table import Table
 from sksom._base.types import Array
+from sksom._density.scoring import likeliest_units
 from sksom._restmap.fitted_map import FittedMap
 
 _BLOCK_VALUES = 2**20
@@ -41,14 +42,36 @@ def squared_from_center(fitted: FittedMap, table: Table, center: Array | None) -
     return fitted.metric.as_squared_length(distances)
 
 
-def feature_shares(fitted: FittedMap, table: Table) -> Array:
-    """Return each feature's share of a row's residual from its BMU."""
-    shares = []
+def leave_one_out(fitted: FittedMap, table: Table) -> tuple[Array, Array]:
+    """Return what each value of complete rows should be, and its squared, standard error.
+
+    Both go by the row's other values, under the unit that its score rests on.
+    """
+    parts = []
     with fitted.open(table) as rows:
+        mixture = fitted.mixture.astype(rows.dtype)
         for part in _blocks(rows, fitted):
-            units = part.find_bmus(fitted.codebook(rows.dtype), 1).units[:, 0]
-            shares.append(fitted.mixture.feature_shares(part.to_numpy(), units))
-    return np.vstack(shares)
+            values, near = (
+                part.to_numpy(),
+                part.find_bmus(mixture.means, min(mixture.n_summed, 8)),
+            )
+            units = likeliest_units(values, near.units, mixture)
+            errors, precisions = mixture.leave_one_out(values, units)
+            parts.append([values - errors, errors**2 * precisions])
+    expected, squared = np.concatenate(parts, axis=1)
+    return expected, squared
+
+
+def feature_shares(fitted: FittedMap, table: Table) -> Array:
+    """Return each feature's share of what a row's distance would lose without it.
+
+    In process monitoring these are called reconstruction-based contributions.
+    """
+    squared = leave_one_out(fitted, fitted.imputed(table))[1]
+    if table.has_missing:
+        squared[np.isnan(fitted.dense(table))] = 0
+    squared[~squared.any(axis=1)] = 1  # no deviation, so no feature stands out
+    return squared / squared.sum(axis=1, keepdims=True)
 
 
 def _blocks(rows: Rows, fitted: FittedMap) -> Iterator[Rows]:

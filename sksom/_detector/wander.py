@@ -8,17 +8,12 @@ from scipy.linalg import eigh
 from sksom._base.types import Array
 
 _LEAST_ROWS = 100
-# A series wanders if it is this correlated with itself at all these shares of its length.
-# A cycle that has come round many times is not.
-_CORRELATION, _LAGS = 0.3, (1 / 80, 1 / 40, 1 / 27, 1 / 20)
-# It must move in most of this many stretches, by so many times what noise explains. It must
-# not jump by such a share of its range, as it does between classes or settings.
-_STRETCHES, _MOVING, _JUMP = 40, 2.0, 0.8
-# It may go on for this many times the range that it has covered.
-_ALLOWANCE = 3.0
-# A column that only rises, or only falls, in so many steps is what the rows are sorted by.
-_SORTED_STEPS = 4
-_TREND_DEGREE, _ROUGH_CORRELATION = 8, 0.3
+# A series wanders if its autocorrelation is above 0.3 at all the lags, as shares of its
+# length. That of a cycle which has come round many times is not.
+_CORRELATION = 0.3
+_LAGS = (1 / 80, 1 / 40, 1 / 27, 1 / 20)
+_ALLOWANCE = 3.0  # times the range that it has covered
+_TREND_DEGREE = 8
 
 
 class Wander(NamedTuple):
@@ -47,7 +42,7 @@ def find_wander(rows: Array) -> Wander | None:
     Sensors that wander together keep their relation, since that is no slow direction.
     """
     rows = rows[np.r_[True, np.diff(rows, axis=0).any(axis=1)]]
-    if len(rows) < _LEAST_ROWS or _is_sorted_by_a_column(rows):
+    if len(rows) < _LEAST_ROWS:
         return None
     # A column may follow a slow direction that its own noise nearly hides.
     lag = round(_LAGS[0] * len(rows))
@@ -62,7 +57,7 @@ def find_wander(rows: Array) -> Wander | None:
     total = series.T @ series / len(series) + 1e-10 * np.eye(len(columns))
     projection = eigh(steps.T @ steps / len(steps), total)[1]
     factors = series @ projection
-    slow = (_slowness(factors) > _CORRELATION) & _moves_gradually(factors)
+    slow = _slowness(factors) > _CORRELATION
     if not slow.any():
         return None
     factors, projection = factors[:, slow], projection[:, slow]
@@ -87,26 +82,7 @@ def _correlation(series: Array, lag: int) -> Array:
     )
 
 
-def _moves_gradually(series: Array) -> Array:
-    length = len(series) // _STRETCHES
-    means = series[: length * _STRETCHES].reshape(_STRETCHES, length, -1).mean(axis=1)
-    moves = np.abs(means[2:] - means[:-2])
-    by_noise = np.median(np.abs(np.diff(series, axis=0)), axis=0) / np.sqrt(length)
-    jumps = moves.max(axis=0) > _JUMP * np.ptp(means, axis=0)
-    return (np.median(moves, axis=0) > _MOVING * by_noise) & ~jumps
-
-
 def _is_rough(series: Array) -> Array:
     basis = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(series)), _TREND_DEGREE)
     residuals = series - basis @ np.linalg.lstsq(basis, series)[0]
-    return (_correlation(residuals, 2) > _ROUGH_CORRELATION) & (
-        residuals.std(axis=0) > 0.01
-    )
-
-
-def _is_sorted_by_a_column(rows: Array) -> bool:
-    """Then the order is no time. A clock or a counter rises too, but in even steps."""
-    steps = np.diff(rows, axis=0)
-    steps = np.abs(steps[:, (steps.min(axis=0) >= 0) | (steps.max(axis=0) <= 0)])
-    uneven = steps.std(axis=0) > steps.mean(axis=0) / 2
-    return bool(np.any(uneven & (np.count_nonzero(steps, axis=0) >= _SORTED_STEPS)))
+    return (_correlation(residuals, 2) > _CORRELATION) & (residuals.std(axis=0) > 0.01)

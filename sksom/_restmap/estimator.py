@@ -17,7 +17,8 @@ from sksom._base.sklearn_compat import check_feature_names_in, output_config
 from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._density.mixture import Mixture
-from sksom._density.packing import Packed, directions_of
+from sksom._density.pool import Pool
+from sksom._density.projection import LeadingAxes
 from sksom._density.unit_stats import UnitStats
 from sksom._input.checks import check_weights, working_dtype
 from sksom._input.containers import is_lazy
@@ -183,7 +184,8 @@ default="distances"
         "_grid": Grid,
         "_mixture": Mixture,
         "_unit_stats": UnitStats,
-        "_packed": Packed,
+        "pool": Pool,
+        "leading": LeadingAxes,
         "_backlog": Backlog,
         "_moments": Moments,
     }
@@ -376,18 +378,6 @@ default="distances"
         suffixes = range(len(self.prototypes_)) if by_unit else ("_x", "_y")
         return np.array([f"restmap{suffix}" for suffix in suffixes], dtype=object)
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        if state.get("_packed"):
-            state["_mixture"]["directions"] = None
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if packed := getattr(self, "_packed", None):
-            directions = directions_of(packed.codes, self._mixture.means.dtype)
-            self._mixture: Mixture = self._mixture._replace(directions=directions)
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "prototypes_")
 
@@ -482,7 +472,7 @@ default="distances"
 
     @property
     def _summary(self) -> Summary:
-        return Summary(self._unit_stats, self._mixture, self._packed, self._backlog)
+        return Summary(self._unit_stats, self._mixture, self._backlog)
 
     def _checkpoint(self) -> Checkpoint:
         return Checkpoint(
@@ -506,7 +496,7 @@ default="distances"
         self.n_iter_ = fitted.n_iter
         self._grid, self._metric = fitted.grid, fitted.metric.name
         self._final_radius, self._bounds = fitted.final_radius, fitted.bounds
-        self._unit_stats, self._mixture, self._packed, self._backlog = checkpoint.summary
+        self._unit_stats, self._mixture, self._backlog = checkpoint.summary
         self._moments, self._solver_memory = checkpoint.moments, checkpoint.solver_memory
         self._n_rows_seen = checkpoint.n_rows_seen
         self._n_recent_extremes = checkpoint.n_recent_extremes

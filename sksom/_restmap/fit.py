@@ -119,11 +119,9 @@ class Fit:
 
     def _summary(self, state: MapState) -> tuple[Summary, Assignment]:
         codebook, past = self._metric.prepare_prototypes(state.prototypes), self._past
-        summarizer = Summarizer(
-            self._data, self._grid, self._metric, codebook, state.bounds
-        )
+        summarizer = Summarizer(self._data, self._metric, codebook, state.bounds)
         if not past:
-            return summarizer.anew(compact=not self._stream)
+            return summarizer.anew()
         n_rows = self._data.n_rows
         retention = self.config.stream_retention(n_rows, self._rows_before + n_rows)
         summary, labels = summarizer.added_to(

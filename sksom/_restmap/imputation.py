@@ -11,12 +11,14 @@ from sksom._backends import Rows
 from sksom._backends.stored_rows import SCRATCH_SIZE
 from sksom._base.types import Array
 from sksom._density.conditioning import conditioned
+from sksom._density.filling import fill_residuals
 from sksom._density.missing import Completion, complete
 from sksom._density.mixture import Mixture
 from sksom._model.metric import Metric
 from sksom._model.sphere import Extent
 
 _USUAL_UNITS = 7
+_LEAST_EXTENT = 0.5  # of a row's observed part on the sphere, over its usual length
 
 
 def completions(
@@ -33,7 +35,23 @@ def completions(
             placed = _extent(values, candidates[:, 0], mixture, metric.centered)
             values = placed.given_to(values)
         given = conditioned(values, candidates, mixture, rows.workers, with_means)
-        yield incomplete[batch], complete(mixture, values, candidates, given), placed
+        found = complete(mixture, values, candidates, given)
+        if mixture.pool.limit < np.inf and not with_means:
+            excess = _pooled_excess(values, candidates[:, 0], mixture)
+            found = Completion(
+                found.log_density - excess, found.rescaled - excess, found.expected
+            )
+        yield incomplete[batch], found, placed
+
+
+def _pooled_excess(rows: Array, units: Array, mixture: Mixture) -> Array:
+    """Return `Mixture.log_excess` for the observed values."""
+    pool = mixture.pool
+    residuals, precision = rows - mixture.means[units].astype(np.float64), pool.precision
+    if not precision.size:  # without it, a filled value would look like a fault
+        return np.zeros(len(rows))
+    fill_residuals(residuals, precision, with_covariance=False)
+    return mixture.log_excess(pool.distances(residuals, units))
 
 
 def _extent(rows: Array, bmus: Array, mixture: Mixture, centered: bool) -> Extent:
@@ -42,7 +60,7 @@ def _extent(rows: Array, bmus: Array, mixture: Mixture, centered: bool) -> Exten
         Extent.like(means, rows, centered=centered)
         for means in [mixture.means[bmus], *mixture.usual_means(_USUAL_UNITS)]
     )
-    least = mixture.least_extent * np.median([other.length for other in others], axis=0)
+    least = _LEAST_EXTENT * np.median([other.length for other in others], axis=0)
     return own._replace(length=np.maximum(own.length, least))
 
 

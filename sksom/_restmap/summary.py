@@ -1,23 +1,34 @@
 """What a map knows of its rows beyond the prototypes, and how new rows add to it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
 from sksom._backends import Assignment
-from sksom._backends.array.host import NumpyArrays
 from sksom._backends.stored_rows import SCRATCH_SIZE, StoredRows
+from sksom._base.copies import row_keys
+from sksom._base.sampling import spread_evenly
 from sksom._base.types import Array
 from sksom._density.covariances import estimate_covariances
-from sksom._density.mixture import Mixture, build_mixture, unit_means
-from sksom._density.packing import Packed, pack
+from sksom._density.filling import Filler
+from sksom._density.missing import placed_like
+from sksom._density.mixture import Mixture, build_mixture
+from sksom._density.pool import MOST_FULL_FEATURES, Pool, Sample, build_pool
+from sksom._density.projection import LeadingAxes
 from sksom._density.unit_stats import UnitStats
-from sksom._model.grid import Grid
 from sksom._model.metric import Metric
+from sksom._restmap.initialization import mean_imputed
 from sksom._restmap.training_data import TrainingData
 
 # A stream's density is rebuilt once 1% of the rows that it remembers are new.
 _STALE_SHARE = 0.01
+# The axes and the pool come from a sample: 4096 rows, or 4 for each unit.
+_SAMPLE_ROWS = 4096
+_SAMPLE_ROWS_PER_UNIT = 4
+_SAMPLE_VALUES = 2**24
+_SPARSE_SAMPLE_VALUES = 2**21  # of sparse rows that are made dense
+_MOST_MISSING = 64  # in the usual row, beyond which EM is too slow
 
 
 class Backlog(NamedTuple):
@@ -35,7 +46,6 @@ class Backlog(NamedTuple):
 class Summary(NamedTuple):
     stats: UnitStats
     mixture: Mixture
-    packed: Packed | None
     backlog: Backlog
 
     @property
@@ -62,21 +72,21 @@ class Summarizer(NamedTuple):
     """Sums up the rows of one call, for a map that has been trained on them."""
 
     data: TrainingData
-    grid: Grid
     metric: Metric
     codebook: Array
     bounds: Array
 
-    def anew(self, *, compact: bool) -> tuple[Summary, Assignment]:
-        stats = UnitStats.empty(
-            self.codebook, self.bounds, self.data.steps, self.data.sparse
-        )
-        assignment = self.data.whole.summarize(self.codebook, stats)
-        mixture, packed = self._mixture(stats), None
-        if compact:
-            host = NumpyArrays(self.codebook.dtype, self.data.rows.workers)
-            stats, packed = pack(stats, mixture, host)
-        return Summary(stats, mixture, packed, Backlog.empty()), assignment
+    def anew(self) -> tuple[Summary, Assignment]:
+        matrix, units = self._some_rows()
+        complete = mean_imputed(matrix, np.ones(len(units)), self.bounds)
+        stats = UnitStats.empty(self.codebook, LeadingAxes.of(complete), self.data.steps)
+        rows, units = self._distinct(matrix, units)
+        filler = Filler.plain(self.codebook)
+        if self.data.rows.has_missing and _em_is_affordable(rows):
+            filler = Filler.fit(rows, units, self.codebook)
+        assignment = self.data.whole.summarize(self.codebook, stats, filler)
+        mixture = self._mixture(stats, _completed(rows, units, filler), None, 1.0)
+        return Summary(stats, mixture, Backlog.empty()), assignment
 
     def added_to(self, past: Summary, *, same_density: bool) -> tuple[Summary, Array]:
         """Return a stream's summary after these rows, and their BMUs."""
@@ -92,27 +102,84 @@ class Summarizer(NamedTuple):
             )
             return past._replace(backlog=backlog), new
 
-        stats = (
-            past.packed.restored(past.stats, past.mixture) if past.packed else past.stats
-        )
-        stats = stats.widened(self.bounds, self.codebook.dtype)
+        matrix, units = self._some_rows()
+        some, units = self._distinct(matrix, units)
         if batches:
-            X = np.concatenate(batches)
-            waiting = StoredRows(
-                X,
-                rows.dtype,
-                self.metric,
-                rows.workers,
-                weights,
-                None,
-                bool(np.isnan(X).any()),
+            waiting = np.concatenate(batches, dtype=rows.dtype)
+            some, units = (
+                np.vstack([some, self._placed(waiting, labels)]),
+                np.r_[units, labels],
             )
-            waiting.absorb(labels, self.codebook, stats)
-        new = rows.summarize(self.codebook, stats).labels
-        mixture = past.mixture if same_density else self._mixture(stats)
-        return Summary(stats, mixture, None, Backlog.empty()), new
+        stats, pool, filler = (
+            past.stats,
+            past.mixture.pool,
+            Filler.plain(self.codebook),
+        )
+        if (rows.has_missing or np.isnan(some).any()) and _em_is_affordable(some):
+            filler = Filler(stats.means, pool.precision)
+        sample, weight = (
+            _completed(some, units, filler),
+            self.data.sampler.total_weight + weights.sum(),
+        )
+        share, leading = weight / (weight + stats.weights.sum()), stats.leading
+        if len(leading.axes):
+            mean = past.mixture.weights @ stats.means
+            leading = leading.blended((sample.rows - mean).astype(rows.dtype), share)
+        stats = stats.turned(leading, rows.dtype)
+        if batches:
+            missing = bool(np.isnan(waiting).any())
+            common = rows.dtype, self.metric, rows.workers, weights, None, missing
+            StoredRows(waiting, *common).absorb(labels, stats, filler)
+        new = rows.summarize(self.codebook, stats, filler).labels
+        stats.means[stats.counts == 0] = self.codebook[stats.counts == 0]
+        mixture = (
+            past.mixture if same_density else self._mixture(stats, sample, pool, share)
+        )
+        return Summary(stats, mixture, Backlog.empty()), new
 
-    def _mixture(self, stats: UnitStats) -> Mixture:
-        means, place = unit_means(stats, self.codebook), self.data.rows.place
-        covariances = estimate_covariances(stats, means, self.grid, self.bounds, place)
-        return build_mixture(stats, means, covariances)
+    def _mixture(
+        self, stats: UnitStats, sample: Sample, past: Pool | None, share: float
+    ) -> Mixture:
+        pool = build_pool(stats, sample, self.bounds, past, share)
+        return build_mixture(
+            stats, pool, estimate_covariances(stats, pool, self.data.rows.place)
+        )
+
+    def _some_rows(self) -> tuple[Any, Array]:
+        """Return a dense or CSR sample of the rows, and their BMUs."""
+        size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_UNIT * len(self.codebook))
+        if not self.data.sparse:
+            size = min(size, max(_SAMPLE_VALUES // self.codebook.shape[1], 2))
+        rows = self.data.rows.take(self.data.sampler.spread_evenly(size))
+        return rows.to_matrix(), rows.find_bmus(self.codebook, 1).units[:, 0]
+
+    def _distinct(self, matrix: Any, units: Array) -> tuple[Array, Array]:
+        """Return each row once, dense, in an order that the values alone decide."""
+        first = np.unique(row_keys(matrix), return_index=True)[1]
+        if issparse(matrix):
+            most = max(_SPARSE_SAMPLE_VALUES // matrix.shape[1], 2)
+            first = np.sort(first)[spread_evenly(len(first), most)]
+        rows = matrix[first].toarray() if issparse(matrix) else matrix[first]
+        # Unlike the keys, a projection hardly changes with rounding.
+        order = np.argsort(
+            np.nan_to_num(rows) @ np.sin(np.arange(1, rows.shape[1] + 1, dtype=rows.dtype))
+        )
+        return self._placed(rows[order], units[first[order]]), units[first[order]]
+
+    def _placed(self, rows: Array, units: Array) -> Array:
+        if not (self.metric.spherical and np.isnan(rows).any()):
+            return rows
+        return placed_like(self.codebook[units], rows, self.metric)
+
+
+def _em_is_affordable(rows: Array) -> bool:
+    """A row takes the cube of its number of missing values."""
+    work = np.mean(np.isnan(rows).sum(axis=1) ** 3.0)
+    return rows.shape[1] <= MOST_FULL_FEATURES and work <= _MOST_MISSING**3
+
+
+def _completed(rows: Array, units: Array, filler: Filler) -> Sample:
+    if not (missing := np.isnan(rows)).any():
+        return Sample(rows, units, np.zeros((0, 0)), 1.0)
+    filled, hidden = filler.filled(rows, units, with_covariance=True)
+    return Sample(filled, units, hidden, float(1 - missing.mean()))

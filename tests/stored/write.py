@@ -3,7 +3,6 @@
 import lzma
 import pickle
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from sklearn.base import clone
@@ -43,11 +42,9 @@ def shallow():
 
 
 def wide():
-    """A packed density, and rows that a stream has not yet absorbed."""
-    X = np.tile(load_digits().data[:400], 2)[:, 10:80].astype(np.float32)
-    with mock.patch("sksom._density.packing._LEAST_VALUES", 0):
-        som = ReSTMap((2, 2), random_state=0).fit(X).partial_fit(X[:1])
-    assert som._packed
+    """Leading axes, and rows that a stream has not yet absorbed."""
+    X = np.tile(load_digits().data[:400], 3)[:, 10:150].astype(np.float32)
+    som = ReSTMap((1, 2), random_state=0).fit(X).partial_fit(X[:1])
     assert som._backlog.batches
     return pickled(X[::80], [som])
 

@@ -23,19 +23,18 @@ from sksom._backends.array.blocks import (
     SparseBlock,
     SparseCosineBlock,
 )
-from sksom._backends.array.density import dense_log_density, sparse_log_density
 from sksom._backends.array.energy import BlockEnergy
 from sksom._backends.stored_rows import StoredRows, center_of, stays_sparse
 from sksom._base.arrays import Arrays, Values, in_double, like, module_of
 from sksom._base.copies import key_multipliers
 from sksom._base.devices import on_host
 from sksom._base.types import Array
-from sksom._density.device_groups import standardized
+from sksom._density.filling import Filler
 from sksom._density.low_rank import compress
-from sksom._density.missing import placed_like
 from sksom._density.mixture import Mixture
-from sksom._density.row_groups import Members, Spread, row_groups
-from sksom._density.unit_stats import UnitStats
+from sksom._density.row_groups import Members, device_row_groups, distinct_rows
+from sksom._density.scoring import dense_log_density, sparse_log_density
+from sksom._density.unit_stats import RowGroup, UnitStats
 from sksom._model.activities import Moments
 from sksom._model.energy import Objective, Sums
 
@@ -109,9 +108,9 @@ class ArrayRows(StoredRows):
         units, moments = codebook.xp.fetch(codebook.xp.module.concatenate(labels), totals)
         return Assignment(units, Moments(*moments.astype(np.float64)))
 
-    def summarize(self, prototypes: Array, stats: UnitStats) -> Assignment:
-        if self.resident is None or self.place is not self.xp:
-            return super().summarize(prototypes, stats)
+    def summarize(self, prototypes: Array, stats: UnitStats, filler: Filler) -> Assignment:
+        if self.resident is None or self.place is not self.xp or self.has_missing:
+            return super().summarize(prototypes, stats, filler)
         assignment, xp = self.assign(prototypes), self.xp
         members = Members(assignment.labels, self.weights, len(prototypes))
         size = max(xp.block_values // self._row_size, 1)
@@ -119,22 +118,19 @@ class ArrayRows(StoredRows):
             b for part in members.parts(stats, size) for b in members.padded(part, size)
         ]
         positions = np.arange(self.n_rows) if self.indices is None else self.indices
-        constants = stats.ranges, key_multipliers(len(stats.ranges))
         placed, *sent = xp.send(
-            constants,
-            *(
-                (positions[b.rows], b.shares.astype(xp.dtype), prototypes[b.units])
-                for b in batches
-            ),
+            (stats.leading.axes, key_multipliers(prototypes.shape[1])),
+            *((positions[b.rows], b.shares.astype(xp.dtype)) for b in batches),
         )
-        for batch, (indices, shares, own) in zip(batches, sent, strict=True):
+        for batch, (indices, shares) in zip(batches, sent, strict=True):
             rows = self.metric.prepare_rows(xp.put(self.resident[indices.ravel()]))
-            rows = rows.reshape(*indices.shape, -1)
-            if self.has_missing:
-                rows = placed_like(own[:, None], rows, self.metric)
-            factors, *rest = standardized(rows, shares, own, *placed)
-            factors, *rest = xp.fetch(compress(factors, stats.factors.shape[1]), *rest)
-            stats.add(batch.units, row_groups(batch, Spread(*rest), factors, stats.ranges))
+            *rest, factors = device_row_groups(
+                rows.reshape(*indices.shape, -1), shares, *placed
+            )
+            keys, *rest = xp.fetch(*rest, compress(factors, stats.factors.shape[1]))
+            stats.add(
+                batch.units, RowGroup(distinct_rows(batch, keys), batch.weights, *rest)
+            )
         return assignment
 
     def find_bmus(self, prototypes: Array, count: int) -> BMUs:
@@ -174,9 +170,17 @@ class ArrayRows(StoredRows):
             candidates = self.find_bmus(mixture.means, mixture.n_summed).units
             return sparse_log_density(self.to_matrix(), candidates, mixture)
         codebook = self._codebook(mixture.means)
-        density = dense_log_density(mixture, codebook)
-        row_size = mixture.directions[0].size if self.X.shape[1] > 3 else mixture.means.size
-        (scores,) = self.by_row(lambda block, _: (density(block),), codebook, row_size)
+        density, count = (
+            dense_log_density(mixture, codebook.points, codebook.xp),
+            mixture.n_summed,
+        )
+
+        def task(block: DenseBlock, shares: Values) -> tuple[Values]:
+            nearest = codebook.xp.smallest(block.squared(tilted=True), count)
+            return (density(block.values, nearest),)
+
+        row_size = count * (mixture.directions[0].size + self.X.shape[1])
+        (scores,) = self.by_row(task, codebook, row_size)
         return scores.astype(np.float64)
 
     def ordering_sums(self, prototypes: Values, objective: Objective) -> Sums:

@@ -22,6 +22,7 @@ from sksom._base.sampling import Sampler
 from sksom._base.types import Array
 from sksom._density.kernels import fill_log_density, read_only_mixture
 from sksom._density.mixture import Mixture
+from sksom._density.scoring import dense_log_density
 from sksom._model.activities import Moments
 from sksom._model.energy import Objective, Sums
 from sksom._model.grid import Grid, Neighborhood
@@ -179,6 +180,8 @@ class NumbaRows(StoredRows):
         return self._energy_bmus(prototypes, objective)[:2]
 
     def log_density(self, mixture: Mixture) -> Array:
+        if len(mixture.axes) or mixture.pool.limit < np.inf:
+            return self._log_density_by_products(mixture)
         codebook, out = self._codebook(mixture.means), np.empty(self.n_rows)
         n_candidates = mixture.n_summed if mixture.n_summed < len(mixture.means) else 0
         mixture = read_only_mixture(mixture)
@@ -196,6 +199,18 @@ class NumbaRows(StoredRows):
         size = self._search_rows if search else self._task_rows(codebook)
         self.workers.run(task, self.n_rows, size)
         return out
+
+    def _log_density_by_products(self, mixture: Mixture) -> Array:
+        """Wide rows spend their time in projections, which BLAS does best."""
+        units = self.find_bmus(mixture.means, mixture.n_summed).units
+        density = dense_log_density(mixture, mixture.means, self._host)
+        row_size = mixture.n_summed * (mixture.directions[0].size + self.X.shape[1])
+
+        def task(rows: slice) -> Array:
+            return density(self._prepared(self._given(rows)), units[rows])
+
+        size = max(SCRATCH_SIZE // row_size, 16)
+        return np.concatenate([*self.workers.map(task, self.n_rows, size)])
 
     def ordering_sums(self, prototypes: Array, objective: Objective) -> Sums:
         probe = self._probe()
