@@ -1,8 +1,10 @@
 """Novelty and outlier detection beside scikit-learn's detectors, all with defaults."""
 
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
+from sklearn.covariance import EmpiricalCovariance
 from sklearn.datasets import load_breast_cancer, load_digits, load_wine, make_blobs
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import f1_score, roc_auc_score
@@ -118,10 +120,12 @@ def streamed(detector, X, size=20):
 def pump(data_dir):
     print("\nSKAB, all runs pooled, means of 3 seeds: F1, false alarms, missed faults")
     runs = [(StandardScaler().fit(X[:400]).transform(X), f) for X, f in data.skab(data_dir)]
+    drifting = partial(SOMOutlierDetector, drift=True)
     faults = np.concatenate([fault[400:] for _, fault in runs])
     for name, kind, predict in [
-        ("SOMOutlierDetector, fitted once", SOMOutlierDetector, SOMOutlierDetector.predict),
-        ("SOMOutlierDetector, streaming", SOMOutlierDetector, streamed),
+        ("SOMOutlierDetector", SOMOutlierDetector, SOMOutlierDetector.predict),
+        ("the same, drift=True", drifting, SOMOutlierDetector.predict),
+        ("the same, streaming", drifting, streamed),
         ("IsolationForest", IsolationForest, IsolationForest.predict),
     ]:
         results = []
@@ -134,6 +138,21 @@ def pump(data_dir):
             results.append([f1_score(faults, alarms), *rates])
         f1, false, missed = np.mean(results, axis=0)
         print(f"| {name} | {f1:.3f} | {false:.1%} | {missed:.1%} |", flush=True)
+
+
+def plant(data_dir):
+    print("\nTennessee Eastman, all runs pooled: AUROC, and false alarms for 1% asked")
+    X, runs = data.tennessee_eastman(data_dir)
+    scaler = StandardScaler().fit(X)
+    X, rows = scaler.transform(X), scaler.transform(np.vstack(runs))
+    faults = ((np.arange(len(runs)) > 0)[:, None] & (np.arange(960) >= 160)).ravel()
+    distances = EmpiricalCovariance().fit(X).mahalanobis(rows)
+    print(f"| Mahalanobis | {roc_auc_score(faults, distances):.3f} | |")
+    for drift in (False, True):
+        detector = SOMOutlierDetector(false_alarm_rate=0.01, drift=drift, random_state=0)
+        scores = detector.fit(X).decision_function(rows)
+        auroc, alarms = roc_auc_score(faults, -scores), np.mean(scores[~faults] < 0)
+        print(f"| SOMOutlierDetector, {drift=} | {auroc:.3f} | {alarms:.1%} |", flush=True)
 
 
 def selection(data_dir):
@@ -167,7 +186,7 @@ def selection(data_dir):
 
 
 def main():
-    parts = [tables, images, speed, false_alarms, pump, selection]
+    parts = [tables, images, speed, false_alarms, pump, plant, selection]
     parts = {part.__name__: part for part in parts}
     parser = data.parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
