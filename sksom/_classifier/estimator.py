@@ -15,9 +15,16 @@ from sksom._base.estimator import PublicModule
 from sksom._base.types import Array
 from sksom._classifier.voting import Votes, fit_votes
 from sksom._clustering.unit_graph import unit_graph
+from sksom._input.containers import is_lazy
 from sksom._migrations import upgrade_classifier
 from sksom._wrapping.base import CONSTRAINTS, MapWrapper
-from sksom._wrapping.linear import BLENDED_UNITS, Linear, blend_of, complete_rows
+from sksom._wrapping.linear import (
+    BLENDED_UNITS,
+    Linear,
+    blend_of,
+    complete_rows,
+    read_known,
+)
 from sksom._wrapping.unwrap import fitted_map
 
 
@@ -128,9 +135,11 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         """Return each row's probabilities, in the order of `classes_`."""
         self._check_columns(X)
         fitted, votes = fitted_map(self.estimator_), self._votes
-        if votes.n_blended == 1 and votes.trend is None:
+        if votes.n_blended == 1 and votes.trend is None and is_lazy(X):
             return votes.shares[self._units(X)]
-        table = fitted.read(X)
+        table = read_known(fitted, X)
+        if votes.n_blended == 1 and votes.trend is None:
+            return votes.shares[fitted.predict(table)]
         units, table = fitted.predict(table), fitted.imputed(table)
         on_map = votes.shares[units]
         if votes.n_blended > 1:

@@ -28,6 +28,7 @@ from sksom._wrapping.linear import (
     blend_of,
     complete_rows,
     main_inputs,
+    read_known,
 )
 from sksom._wrapping.unwrap import fitted_map
 
@@ -116,7 +117,7 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, MapWrapper):
         """Return the targets, with as many axes as y had."""
         self._check_columns(X)
         fitted = fitted_map(self.estimator_)
-        table = fitted.imputed(fitted.read(X))
+        table = fitted.imputed(read_known(fitted, X))
         rows, blend = complete_rows(fitted, table), blend_of(fitted, table, self._n_blended)
         found = self._trend.apply(rows) + self._local.predict(
             self._inputs.apply(rows), blend

@@ -8,6 +8,7 @@ from sklearn.decomposition import PCA
 from sksom._base.sampling import spread_evenly
 from sksom._base.table import Table
 from sksom._base.types import Array
+from sksom._input.tabular import as_checked
 from sksom._restmap.fitted_map import FittedMap
 
 BLENDED_UNITS = 6
@@ -42,6 +43,22 @@ class Linear(NamedTuple):
 
     def apply(self, rows: Any) -> Array:
         return rows @ self.matrix + self.offsets
+
+
+def read_known(fitted: FittedMap, X: Any) -> Table:
+    """Read rows to predict from, in which a third level of a flag counts as missing.
+
+    `TableEncoder` puts it one step beyond the other two, and a model would extrapolate.
+    """
+    table, (low, high) = fitted.read(X), fitted.bounds
+    if not isinstance(values := table.values, np.ndarray) or values.dtype.kind != "f":
+        return table
+    beyond = abs(abs(values - (low + high) / 2) - 1.5 * (high - low)) < 1e-9 * (high - low)
+    return (
+        as_checked(np.where(beyond, np.nan, values), training=False)
+        if beyond.any()
+        else table
+    )
 
 
 def complete_rows(fitted: FittedMap, table: Table) -> Any:
