@@ -133,8 +133,9 @@ def _density_of_format_5(stats: State, mixture: State) -> tuple[State, State]:
         "hidden": np.zeros((0, 0)),
         "known_share": 1.0,
         "sizes": np.ones(n_units),
-        "log_moments": np.zeros(2),
-        "limit": np.inf,
+        "noise_sizes": np.ones(n_units),
+        "log_sums": np.zeros(3),
+        "judges": False,
     }
     axes, deviations = np.zeros((0, n_features), dtype), np.zeros(0)
     if n_features > 128:

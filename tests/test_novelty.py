@@ -175,3 +175,19 @@ def test_a_value_far_beyond_the_training_range_stays_far(rng):
     later[:, 7] = 500
     assert flagged(model, later) == 1
     assert_allclose(model[0].inverse_transform(model[0].transform(later)), later)
+
+
+def test_a_third_level_of_a_flag_is_not_extrapolated_to(rng):
+    X = pd.DataFrame({"a": rng.normal(size=600), "kind": rng.choice([*"ppq"], 600)})
+    model = make_pipeline(TableEncoder(), SOMRegressor(random_state=0))
+    predicted = model.fit(X, 10.0 * (X["kind"] == "q")).predict(X.assign(kind="other"))
+    assert -0.1 < predicted.min() <= predicted.max() < 10.1
+
+
+@pytest.mark.parametrize("n_features", [300, 1100])
+def test_a_fault_shows_with_few_wide_rows(rng, n_features):
+    X = rng.normal(size=(600, 3)) @ rng.normal(size=(3, n_features))
+    X += rng.normal(0, 0.3, X.shape)
+    detector, normal = fitted(X[:300]), X[300:]
+    assert flagged(detector, normal) < 0.1
+    assert flagged(detector, normal + 2.4 * (np.arange(n_features) < 5)) > 0.9

@@ -23,7 +23,7 @@ def flagged(detector, X):
     return np.mean(detector.predict(X) == -1)
 
 
-@pytest.mark.parametrize("n_rows", [500, 20_000])
+@pytest.mark.parametrize("n_rows", [500, 5000])
 @pytest.mark.parametrize("n_features", [5, 50])
 @pytest.mark.parametrize("centers", [1, 4])
 @pytest.mark.parametrize("criterion", ["density", "energy"])

@@ -55,6 +55,17 @@ def test_a_wide_map_answers_as_it_did_and_goes_on_learning(version):
     assert som.partial_fit(X).score(X) > answers["score_samples"].mean()
 
 
+def test_a_stored_detector_keeps_its_rate_when_its_density_is_built_anew():
+    """The file holds a detector of format 5, fitted on 300 x 70 standard normal rows."""
+    stored = lzma.decompress((FOLDER / "format_5_detector.pickle.xz").read_bytes())
+    detector, rng = pickle.loads(stored), np.random.default_rng(1)
+    fresh = rng.normal(size=(2000, 70)).astype(np.float32)
+    for batch in np.split(rng.normal(size=(300, 70)).astype(np.float32), 30):
+        detector = pickle.loads(pickle.dumps(detector.partial_fit(batch)))
+        assert 0.005 < np.mean(detector.predict(fresh) == -1) < 0.15
+    assert detector._stream.regimes[0].former is None
+
+
 @pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
 def test_a_stored_encoder_reads_text_as_it_did(version):
     X, ((encoder, answers),) = pickle.loads(

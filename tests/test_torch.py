@@ -75,7 +75,7 @@ def test_wide_rows_with_copies_get_the_same_density(on_torch, rng, metric):
         for place in (on_torch, {})
     )
     assert_allclose(ours._unit_stats.counts, theirs._unit_stats.counts)
-    # Rows of mean 0 leave one direction to rounding.
+    # Rows of mean 0 leave one direction to rounding, which EM magnifies.
     assert_same_map(ours, theirs, rows, atol=1e-6 if metric == "euclidean" else 1e-3)
 
 

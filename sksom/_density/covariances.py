@@ -12,6 +12,7 @@ from sksom._density.pool import Pool, scaled_axes
 from sksom._density.projection import projected
 from sksom._density.shrinkage import prior_rows
 from sksom._density.unit_stats import UnitStats
+from sksom._model.metric import Metric
 
 _JUDGED_UNITS = 32  # in choosing the shrinkage
 _MOST_MATRICES = 2**14  # at once; cuSOLVER refuses twice as many
@@ -26,7 +27,9 @@ class Covariances(NamedTuple):
     noise: Array
 
 
-def estimate_covariances(stats: UnitStats, pool: Pool, place: Arrays) -> Covariances:
+def estimate_covariances(
+    stats: UnitStats, pool: Pool, metric: Metric, place: Arrays
+) -> Covariances:
     """Return (scatter + m * size * pool) / (rows - 1 + m), for a pool worth m rows."""
     (_, rank, width), n_features = stats.factors.shape, len(pool.scales)
     axes, turn = scaled_axes(stats.leading.axes, pool.scales)
@@ -45,11 +48,15 @@ def estimate_covariances(stats: UnitStats, pool: Pool, place: Arrays) -> Covaria
         hidden += (
             pool.hidden / np.outer(pool.scales, pool.scales) if pool.hidden.size else 0
         )
-    main = compress(prior, rank) if rank < n_features else prior
+    main = compress(prior, rank)
+    main = np.pad(main, [(0, rank - len(main)), (0, 0)])
     turn, *shared = place.send([turn, main, pooled, hidden, floors])[0]
 
     def decompose(units: slice) -> tuple[Values, Values]:
-        factors, weights = place.send([stats.factors[units], shares[:, units]])[0]
+        own = stats.factors[units]
+        if metric.spherical and rank == n_features:
+            own = np.hstack([own, _fixed_directions(stats, units, metric)])
+        factors, weights = place.send([own, shares[:, units]])[0]
         return _decomposed(
             in_double(factors) @ turn, weights[..., None, None], shared, place
         )
@@ -64,10 +71,19 @@ def estimate_covariances(stats: UnitStats, pool: Pool, place: Arrays) -> Covaria
     return Covariances(axes, directions, (values - noise[:, None]).clip(0), noise)
 
 
+def _fixed_directions(stats: UnitStats, units: slice, metric: Metric) -> Array:
+    """The metric fixes a row's length, and its mean. That must count as no relation."""
+    means = stats.means[units]
+    directions = [means, *[np.full_like(means, means.shape[1] ** -0.5)] * metric.centered]
+    return (
+        np.stack(directions, axis=1) * np.average(stats.traces, weights=stats.counts) ** 0.5
+    )
+
+
 def _decomposed(
     factors: Values, shares: Values, shared: list[Values], place: Arrays
 ) -> tuple[Values, Values]:
-    (main, pooled, hidden, floors), (rank, width) = shared, factors.shape[1:]
+    (main, pooled, hidden, floors), (rank, width) = shared, shared[0].shape
     if width > 2 * rank:  # the Gram matrix is the smaller one
         parts = [shares[0] ** 0.5 * factors, shares[1] ** 0.5 * main]
         return main_directions(place.module.concatenate(parts, axis=1), rank)
@@ -105,7 +121,7 @@ def _noise(stats: UnitStats, pool: Pool, main_variance: float) -> Array:
     usual = (
         max(total - pool.sample_variances.sum(), 0) + pool.variances.sum() - main_variance
     )
-    scatter = stats.counts * own + rank * pool.sizes * max(usual, 0)
+    scatter = stats.counts * own + rank * pool.noise_sizes * max(usual, 0)
     freedom = (stats.counts - 1 - rank).clip(0) + rank
     return scatter / freedom / (len(columns) - rank) + np.median(pool.floors)
 

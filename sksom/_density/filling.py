@@ -8,9 +8,11 @@ from scipy.sparse import csr_array
 from sksom._base.jit import read_only
 from sksom._base.types import Array
 from sksom._density.conditioning import fill_conditional_means
+from sksom._density.pool import MOST_FULL_FEATURES, Sample
 from sksom._density.shrinkage import shrunk_eigenvalues
 
 _EM_STEPS = 10
+MOST_MISSING = 64  # values in a row; the work grows as their cube
 
 
 class Filler(NamedTuple):
@@ -57,6 +59,18 @@ class Filler(NamedTuple):
         return np.where(np.isnan(rows), centers + residuals, rows).astype(
             rows.dtype
         ), hidden
+
+
+def em_is_affordable(rows: Array) -> bool:
+    work = np.mean(np.isnan(rows).sum(axis=1) ** 3.0)
+    return rows.shape[1] <= MOST_FULL_FEATURES and work <= MOST_MISSING**3
+
+
+def completed(rows: Array, units: Array, filler: Filler) -> Sample:
+    if not (missing := np.isnan(rows)).any():
+        return Sample(rows, units, np.zeros((0, 0)), 1.0)
+    filled, hidden = filler.filled(rows, units, with_covariance=True)
+    return Sample(filled, units, hidden, float(1 - missing.mean()))
 
 
 def fill_residuals(residuals: Array, precision: Array, with_covariance: bool) -> Array:

@@ -12,6 +12,7 @@ from sklearn.utils import gen_batches
 from sksom._base.arrays import Values
 from sksom._base.types import Array
 from sksom._density.columns import column_scales, moving_shares
+from sksom._density.low_rank import sketched
 from sksom._density.projection import projected
 from sksom._density.shrinkage import shrunk_eigenvalues
 from sksom._density.unit_stats import PART_VALUES, UnitStats
@@ -24,6 +25,7 @@ _USUAL_QUANTILE = 0.9
 # The limit is mean + 3 deviations of the log-distances of every 8th row, held out.
 _LIMIT_DEVIATIONS = 3
 _HELD_OUT_STRIDE = 8
+_LEAST_HELD_OUT = 5
 
 
 class Sample(NamedTuple):
@@ -50,9 +52,24 @@ class Pool(NamedTuple):
     hidden: Array
     known_share: float
     sizes: Array  # each unit's variance, where the pool's is 1
-    # The mean and the mean square of held-out rows' log-distances, and the limit they set.
-    log_moments: Array
-    limit: float  # infinite if the units keep all directions
+    noise_sizes: Array  # the same in the directions that it does not keep
+    log_sums: Array  # of the powers 0, 1 and 2 of held-out rows' log-distances
+    judges: bool = True  # whether its distances stand for those of the next pool
+
+    @property
+    def limit(self) -> float:
+        """The distance that normal rows keep to; infinite if units keep all directions."""
+        count, first, second = self.log_sums.tolist()
+        if count < _LEAST_HELD_OUT:
+            return np.inf
+        # No spread is less than that of a chi-square.
+        variance = max(second / count - (first / count) ** 2, 2 / len(self.scales))
+        return float(np.exp(first / count + _LIMIT_DEVIATIONS * variance**0.5))
+
+    @property
+    def tolerances(self) -> Array:
+        """What distances are divided by: more than 1 for units that are wide throughout."""
+        return np.minimum(self.sizes, self.noise_sizes).clip(1)
 
     @property
     def weights(self) -> Array:
@@ -79,7 +96,7 @@ class Pool(NamedTuple):
         """Return squared Mahalanobis distances of complete residuals."""
         scaled = (residuals / self.scales).astype(self.directions.dtype)
         along, squared = scaled @ self.directions.T, np.sum(scaled**2, axis=1)
-        return pooled_distances(along, squared, self.weights) / self.sizes[units]
+        return pooled_distances(along, squared, self.weights) / self.tolerances[units]
 
     def leave_one_out(self, residuals: Array, units: Array) -> tuple[Array, Array]:
         """Return each value's error, and its precision, given its row's other values."""
@@ -87,7 +104,7 @@ class Pool(NamedTuple):
         weights, outside = self.weights[:-1] - self.weights[-1], self.weights[-1]
         pulls = outside * scaled + (scaled @ directions.T * weights) @ directions
         diagonal = (outside + weights @ directions**2).clip(1e-12 * outside)
-        precisions = diagonal / self.scales**2 / self.sizes[units, None]
+        precisions = diagonal / self.scales**2 / self.tolerances[units, None]
         return self.scales * pulls / diagonal, precisions
 
 
@@ -118,18 +135,14 @@ def build_pool(
     moving = share * moving + (1 - share) * past.moving if past else moving
     used = sample._replace(rows=residuals[~held_out], units=units[~held_out])
     pool = _pooled(stats, used, moving, bounds, past, share)
-    if not watches or not (past or held_out.any()):
+    if not watches:
         return pool
-    judge, fresh = (past, slice(None)) if past else (pool, held_out)
+    # In a stream, the new rows are held out of the past pool.
+    judge, fresh = (past, np.full(len(units), past.judges)) if past else (pool, held_out)
     distances = judge.distances(residuals[fresh], units[fresh]) / sample.known_share
     logs = np.log(distances.clip(1e-10))
-    moments = np.array([logs.mean(), np.mean(logs**2)])
-    if past and past.limit < np.inf:
-        moments = share * moments + (1 - share) * past.log_moments
-    # No spread is less than that of a chi-square.
-    deviation = max(moments[1] - moments[0] ** 2, 2 / residuals.shape[1]) ** 0.5
-    limit = float(np.exp(moments[0] + _LIMIT_DEVIATIONS * deviation))
-    return pool._replace(log_moments=moments, limit=limit)
+    sums = np.array([len(logs), logs.sum(), logs @ logs])
+    return pool._replace(log_sums=sums + (1 - share) * past.log_sums if past else sums)
 
 
 def scaled_axes(axes: Array, scales: Array) -> tuple[Array, Array]:
@@ -192,7 +205,7 @@ def _pooled(
 
     frame = np.zeros((0, n_features))
     if n_features > MOST_FULL_FEATURES:
-        frame = scaled_axes(stats.leading.axes, scales)[0]
+        frame = np.linalg.qr(sketched(factors, len(stats.leading.axes)).T)[0].T
     factors = projected(factors, frame)
     covariance = factors.T @ factors
     if not len(frame):
@@ -216,14 +229,29 @@ def _pooled(
         float(rest / max(n_features - len(values), 1)),
         hidden,
         known_share,
-        _sizes(stats, columns.sum() - np.trace(hidden)),
-        np.zeros(2),
-        np.inf,
+        _relative_sizes(
+            stats.traces * stats.counts,
+            (stats.counts - 1).clip(0),
+            columns.sum() - np.trace(hidden),
+        ),
+        _noise_sizes(stats),
+        np.zeros(3),
     )
 
 
-def _sizes(stats: UnitStats, trace: float) -> Array:
-    """Return each unit's variance over the pool's, shrunk towards 1 on a log scale."""
-    freedom = (stats.counts - 1).clip(0)
-    ratios = stats.traces * stats.counts / freedom.clip(1e-9) / max(trace, 1e-200)
+def _noise_sizes(stats: UnitStats) -> Array:
+    """Compare the units by what is left once half of their rows have given directions."""
+    if stats.factors.shape[1] == stats.means.shape[1]:
+        return np.ones(len(stats.counts))
+    factors, freedom = stats.factors.astype(np.float64), (stats.counts - 1).clip(0)
+    main = np.linalg.eigvalsh(factors @ factors.mT)[:, ::-1]
+    used = np.arange(main.shape[1]) < freedom[:, None] // 2
+    rest = np.maximum(stats.traces - np.sum(main * used, axis=1), 1e-6 * stats.traces)
+    scatters, freedom = rest * stats.counts, freedom - used.sum(axis=1)
+    return _relative_sizes(scatters, freedom, scatters.sum() / max(freedom.sum(), 1e-9))
+
+
+def _relative_sizes(scatters: Array, freedom: Array, usual: float) -> Array:
+    """Return units' variances over the usual one, shrunk towards 1 on a log scale."""
+    ratios = scatters / freedom.clip(1e-9) / max(usual, 1e-200)
     return ratios.clip(1e-12, 1e12) ** (freedom / (freedom + 1))

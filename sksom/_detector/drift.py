@@ -8,13 +8,14 @@ import numpy as np
 from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._detector.regime import Regime
-from sksom._wrapping.unwrap import unwrap, with_map
+from sksom._wrapping.unwrap import fitted_map, unwrap, with_map
 
 # A unit learns nothing while over 40% of its recent rows are flagged. The rest are then the
 # mildest of a recurring fault, and would lead the map on to the others.
 _TROUBLED = 0.4
 _UNIT_MEMORY_ROWS = 2000
 _UNIT_PRIOR_ROWS = 2
+_RELEVEL_ROWS = 100
 _LEVEL_ROWS = 1000  # the memory of each mode's running median
 
 
@@ -47,12 +48,28 @@ def follow_levels(regime: Regime, scores: Array, modes: Array) -> Regime:
     )
 
 
+def _releveled(regime: Regime, table: Table) -> Regime:
+    """Compare the map's density with the former one, on rows that neither has seen."""
+    if regime.shifts is None:
+        return regime
+    scorer, maps = (
+        regime.scorer._replace(guard=None),
+        (fitted_map(regime.estimator), regime.fitted),
+    )
+    new, old = (scorer.scores(fitted, table)[0] for fitted in maps)
+    if len(shifts := np.r_[regime.shifts, new - old]) < _RELEVEL_ROWS:
+        return replace(regime, shifts=shifts)
+    scorer = regime.scorer._replace(levels=scorer.levels + np.median(shifts))
+    return replace(regime, scorer=scorer, former=None, shifts=None)
+
+
 def learn(regime: Regime, Xt: Any, table: Table) -> Regime:
     """Let the map learn rows, given both as it takes them and as it reads them."""
+    regime = _releveled(regime, table)
     # A copy learns, so that an interruption leaves the map as it was too.
     som: Any = unwrap(regime.estimator)[1]._snapshot()  # noqa: SLF001
     estimator, scorer = with_map(regime.estimator, som.partial_fit(Xt)), regime.scorer
-    old, new = regime.fitted, som.__sksom_map__()
+    old, new = fitted_map(regime.estimator), som.__sksom_map__()
     if scorer.unit_modes is not None:
         # A mode that stays away loses units to the others.
         with old.open(table) as rows:
@@ -65,8 +82,6 @@ def learn(regime: Regime, Xt: Any, table: Table) -> Regime:
         center = scorer.guard.center + (after - before)
         scorer = scorer._replace(guard=scorer.guard._replace(center=center))
     if regime.relevels and new.mixture is not old.mixture:
-        regime = replace(regime, relevels=False)
-        jump = np.median(scorer.map_scores(new, table) - scorer.map_scores(old, table))
-        scorer = scorer._replace(levels=scorer.levels + jump)
+        regime = replace(regime, relevels=False, former=old.mixture, shifts=np.zeros(0))
     n_rows = regime.n_rows + table.values.shape[0]
     return replace(regime, estimator=estimator, scorer=scorer, n_rows=n_rows)

@@ -18,6 +18,8 @@ from sksom._base.sklearn_compat import Interval, StrOptions
 from sksom._base.table import Table
 from sksom._base.threads import one_limit
 from sksom._base.types import Array
+from sksom._density.mixture import Mixture
+from sksom._density.pool import Pool
 from sksom._detector.calibration import Reference
 from sksom._detector.expectation import expected_rows
 from sksom._detector.fit import Settings, fit_regime
@@ -130,6 +132,8 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         "reference": Reference,
         "guard": CenterGuard,
         "wander": Wander,
+        "former": Mixture,
+        "pool": Pool,
     }
     _upgrade = staticmethod(upgrade_detector)
     _stream: Stream
@@ -307,7 +311,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
             n_rows = len(Observations.of(table).first_rows) * (1 - lacking)
         n_units = _DIRTY_UNITS * n_rows**0.5 if dirty else n_rows / _ROWS_PER_UNIT
         template = self._new_map(X, min(n_units, _MOST_UNITS), self._draw_seed())
-        if self.estimator is None and isinstance(template, ReSTMap):
+        if self.estimator is None and isinstance(template, ReSTMap) and not dirty:
             template.forgetting_rate = 1 / max(_MEMORY * n_rows**0.5, _LEAST_MEMORY)
         return template, Settings(self.criterion, self._rate, dirty, self.drift)
 

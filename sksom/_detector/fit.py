@@ -78,10 +78,11 @@ def fit_regime(template: BaseEstimator, X: Any, settings: Settings, watch: Watch
     rows, odd = table.take(table.has_values), np.zeros(len(table.has_values), bool)
     seen = Observations.of(rows)
     scorer, scores = _held_out(unwrap(estimator)[1], rows, seen, settings, refits)
-    # However low it scores, a row that recurs is no outlier.
+    # However low it scores, a row that recurs is no outlier. The energy ranks rows badly.
     usual = (scores >= lowest_usual(scores)) | seen.recurring
-    share = _ODD_SHARE if settings.criterion == "density" else 0  # the energy ranks badly
-    odd[table.has_values] = (~usual | (scores < np.quantile(scores, share)))[seen.of_rows]
+    share = min(_ODD_SHARE, settings.rate) if settings.criterion == "density" else 0
+    lowest = (scores < np.quantile(scores, share)) & ~seen.recurring
+    odd[table.has_values] = (lowest | ~usual)[seen.of_rows]
     final = without(odd)
     scorer = scorer.moved(fitted, fitted_map(final))
     reference = Reference.from_scores(scores[usual])

@@ -7,6 +7,7 @@ import numpy as np
 
 from sksom._base.table import Table
 from sksom._base.types import Array
+from sksom._density.mixture import Mixture
 from sksom._detector.calibration import Reference
 from sksom._detector.remoteness import CenterGuard
 from sksom._detector.residuals import squared_from_center
@@ -107,12 +108,16 @@ class Regime:
     # A regime that began in a stream keeps its first rows, to be fitted anew on more.
     first_rows: Any = None
     n_rows_calibrated: int = 0
-    # Whether the next density that its map builds will have another level.
+    # Whether the next density that its map builds will have another level. The former one
+    # then goes on scoring, until fresh rows have shown the shift.
     relevels: bool = False
+    former: Mixture | None = None
+    shifts: Array | None = None
 
     @property
     def fitted(self) -> FittedMap:
-        return fitted_map(self.estimator)
+        fitted = fitted_map(self.estimator)
+        return replace(fitted, mixture=self.former) if self.former else fitted
 
     def at_rate(self, rate: float) -> "Regime":
         if rate == self.rate:

@@ -14,6 +14,7 @@ from sksom._density.scoring import likeliest_units
 from sksom._restmap.fitted_map import FittedMap
 
 _BLOCK_VALUES = 2**20
+_MOST_CANDIDATES = 8
 
 
 def column_medians(fitted: FittedMap, table: Table) -> Array:
@@ -47,15 +48,15 @@ def leave_one_out(fitted: FittedMap, table: Table) -> tuple[Array, Array]:
 
     Both go by the row's other values, under the unit that its score rests on.
     """
-    parts = []
+    # An empty unit lies between clusters, and would fit a far row best.
+    parts, filled = [], np.flatnonzero(fitted.hits)
+    count = min(fitted.mixture.n_summed, len(filled), _MOST_CANDIDATES)
     with fitted.open(table) as rows:
         mixture = fitted.mixture.astype(rows.dtype)
         for part in _blocks(rows, fitted):
-            values, near = (
-                part.to_numpy(),
-                part.find_bmus(mixture.means, min(mixture.n_summed, 8)),
-            )
-            units = likeliest_units(values, near.units, mixture)
+            near = part.find_bmus(mixture.means[filled], count).units
+            values = part.to_numpy()
+            units = likeliest_units(values, filled[near], mixture)
             errors, precisions = mixture.leave_one_out(values, units)
             parts.append([values - errors, errors**2 * precisions])
     expected, squared = np.concatenate(parts, axis=1)

@@ -11,7 +11,7 @@ from sksom._backends import Rows
 from sksom._backends.stored_rows import SCRATCH_SIZE
 from sksom._base.types import Array
 from sksom._density.conditioning import conditioned
-from sksom._density.filling import fill_residuals
+from sksom._density.filling import MOST_MISSING, fill_residuals
 from sksom._density.missing import Completion, complete
 from sksom._density.mixture import Mixture
 from sksom._model.metric import Metric
@@ -28,6 +28,9 @@ def completions(
     incomplete, count = np.flatnonzero(n_missing), mixture.n_summed_incomplete
     n_features = mixture.means.shape[1]
     row_size = count * n_features if with_means else n_features + 8 * count
+    # Without the pool's precision, a filled value would look like a fault.
+    watches = mixture.pool.limit < np.inf and not with_means
+    precision = mixture.pool.precision if watches else np.zeros((0, 0))
     for batch in gen_batches(len(incomplete), max(SCRATCH_SIZE // 4 // row_size, 1)):
         part, placed = rows.take(incomplete[batch]), None
         candidates, values = part.find_bmus(mixture.means, count).units, part.to_numpy()
@@ -36,22 +39,22 @@ def completions(
             values = placed.given_to(values)
         given = conditioned(values, candidates, mixture, rows.workers, with_means)
         found = complete(mixture, values, candidates, given)
-        if mixture.pool.limit < np.inf and not with_means:
-            excess = _pooled_excess(values, candidates[:, 0], mixture)
+        if precision.size:
+            excess = _pooled_excess(values, candidates[:, 0], mixture, precision)
             found = Completion(
                 found.log_density - excess, found.rescaled - excess, found.expected
             )
         yield incomplete[batch], found, placed
 
 
-def _pooled_excess(rows: Array, units: Array, mixture: Mixture) -> Array:
-    """Return `Mixture.log_excess` for the observed values."""
-    pool = mixture.pool
-    residuals, precision = rows - mixture.means[units].astype(np.float64), pool.precision
-    if not precision.size:  # without it, a filled value would look like a fault
-        return np.zeros(len(rows))
-    fill_residuals(residuals, precision, with_covariance=False)
-    return mixture.log_excess(pool.distances(residuals, units))
+def _pooled_excess(rows: Array, units: Array, mixture: Mixture, precision: Array) -> Array:
+    """Return `Mixture.log_excess` for the observed values, where that is affordable."""
+    excess, few = np.zeros(len(rows)), np.isnan(rows).sum(axis=1) <= MOST_MISSING
+    if few.any():
+        residuals = rows[few] - mixture.means[units[few]].astype(np.float64)
+        fill_residuals(residuals, precision, with_covariance=False)
+        excess[few] = mixture.log_excess(mixture.pool.distances(residuals, units[few]))
+    return excess
 
 
 def _extent(rows: Array, bmus: Array, mixture: Mixture, centered: bool) -> Extent:

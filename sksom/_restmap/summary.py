@@ -11,10 +11,10 @@ from sksom._base.copies import row_keys
 from sksom._base.sampling import spread_evenly
 from sksom._base.types import Array
 from sksom._density.covariances import estimate_covariances
-from sksom._density.filling import Filler
+from sksom._density.filling import Filler, completed, em_is_affordable
 from sksom._density.missing import placed_like
 from sksom._density.mixture import Mixture, build_mixture
-from sksom._density.pool import MOST_FULL_FEATURES, Pool, Sample, build_pool
+from sksom._density.pool import Pool, Sample, build_pool
 from sksom._density.projection import LeadingAxes
 from sksom._density.unit_stats import UnitStats
 from sksom._model.metric import Metric
@@ -28,7 +28,6 @@ _SAMPLE_ROWS = 4096
 _SAMPLE_ROWS_PER_UNIT = 4
 _SAMPLE_VALUES = 2**24
 _SPARSE_SAMPLE_VALUES = 2**21  # of sparse rows that are made dense
-_MOST_MISSING = 64  # in the usual row, beyond which EM is too slow
 
 
 class Backlog(NamedTuple):
@@ -82,10 +81,10 @@ class Summarizer(NamedTuple):
         stats = UnitStats.empty(self.codebook, LeadingAxes.of(complete), self.data.steps)
         rows, units = self._distinct(matrix, units)
         filler = Filler.plain(self.codebook)
-        if self.data.rows.has_missing and _em_is_affordable(rows):
+        if self.data.rows.has_missing and em_is_affordable(rows):
             filler = Filler.fit(rows, units, self.codebook)
         assignment = self.data.whole.summarize(self.codebook, stats, filler)
-        mixture = self._mixture(stats, _completed(rows, units, filler), None, 1.0)
+        mixture = self._mixture(stats, completed(rows, units, filler), None, 1.0)
         return Summary(stats, mixture, Backlog.empty()), assignment
 
     def added_to(self, past: Summary, *, same_density: bool) -> tuple[Summary, Array]:
@@ -102,34 +101,23 @@ class Summarizer(NamedTuple):
             )
             return past._replace(backlog=backlog), new
 
-        matrix, units = self._some_rows()
-        some, units = self._distinct(matrix, units)
-        if batches:
-            waiting = np.concatenate(batches, dtype=rows.dtype)
-            some, units = (
-                np.vstack([some, self._placed(waiting, labels)]),
-                np.r_[units, labels],
-            )
-        stats, pool, filler = (
-            past.stats,
-            past.mixture.pool,
-            Filler.plain(self.codebook),
-        )
-        if (rows.has_missing or np.isnan(some).any()) and _em_is_affordable(some):
+        waiting = np.concatenate([self.codebook[:0], *batches], dtype=rows.dtype)
+        stats, pool, lacking = past.stats, past.mixture.pool, bool(np.isnan(waiting).any())
+        some, units = self._distinct(*self._some_rows())
+        some, units = np.vstack([some, self._placed(waiting, labels)]), np.r_[units, labels]
+        filler = Filler.plain(self.codebook)
+        if (rows.has_missing or lacking) and em_is_affordable(some):
             filler = Filler(stats.means, pool.precision)
-        sample, weight = (
-            _completed(some, units, filler),
-            self.data.sampler.total_weight + weights.sum(),
-        )
+        sample = completed(some, units, filler)
+        weight = self.data.sampler.total_weight + weights.sum()
         share, leading = weight / (weight + stats.weights.sum()), stats.leading
         if len(leading.axes):
             mean = past.mixture.weights @ stats.means
             leading = leading.blended((sample.rows - mean).astype(rows.dtype), share)
+
         stats = stats.turned(leading, rows.dtype)
-        if batches:
-            missing = bool(np.isnan(waiting).any())
-            common = rows.dtype, self.metric, rows.workers, weights, None, missing
-            StoredRows(waiting, *common).absorb(labels, stats, filler)
+        common = rows.dtype, self.metric, rows.workers, weights, None, lacking
+        StoredRows(waiting, *common).absorb(labels, stats, filler)
         new = rows.summarize(self.codebook, stats, filler).labels
         stats.means[stats.counts == 0] = self.codebook[stats.counts == 0]
         mixture = (
@@ -140,9 +128,12 @@ class Summarizer(NamedTuple):
     def _mixture(
         self, stats: UnitStats, sample: Sample, past: Pool | None, share: float
     ) -> Mixture:
-        pool = build_pool(stats, sample, self.bounds, past, share)
+        pool, place = (
+            build_pool(stats, sample, self.bounds, past, share),
+            self.data.rows.place,
+        )
         return build_mixture(
-            stats, pool, estimate_covariances(stats, pool, self.data.rows.place)
+            stats, pool, estimate_covariances(stats, pool, self.metric, place)
         )
 
     def _some_rows(self) -> tuple[Any, Array]:
@@ -170,16 +161,3 @@ class Summarizer(NamedTuple):
         if not (self.metric.spherical and np.isnan(rows).any()):
             return rows
         return placed_like(self.codebook[units], rows, self.metric)
-
-
-def _em_is_affordable(rows: Array) -> bool:
-    """A row takes the cube of its number of missing values."""
-    work = np.mean(np.isnan(rows).sum(axis=1) ** 3.0)
-    return rows.shape[1] <= MOST_FULL_FEATURES and work <= _MOST_MISSING**3
-
-
-def _completed(rows: Array, units: Array, filler: Filler) -> Sample:
-    if not (missing := np.isnan(rows)).any():
-        return Sample(rows, units, np.zeros((0, 0)), 1.0)
-    filled, hidden = filler.filled(rows, units, with_covariance=True)
-    return Sample(filled, units, hidden, float(1 - missing.mean()))
