@@ -36,7 +36,7 @@ def column_scales(
     variances = within / moving.clip(_RARE_SHARE) + floors
     rare = ~constant & (moving < _RARE_SHARE)
     if rare.sum() >= _SEVERAL_COLUMNS:
-        variances[rare] = variances[rare].clip((ranges[rare] / 2) ** 2)
+        variances[rare] = variances[rare].clip(ranges[rare] ** 2)
         variances[constant] = np.median(variances[rare])
         floors[constant] = _DISCRETE_VARIANCE * variances[constant]
     else:

@@ -205,7 +205,9 @@ def _pooled(
 
     frame = np.zeros((0, n_features))
     if n_features > MOST_FULL_FEATURES:
-        frame = np.linalg.qr(sketched(factors, len(stats.leading.axes)).T)[0].T
+        # With more axes than half of the rows, the last would be left to rounding.
+        size = max(n_rows // 2, len(past.directions) if past else 1)
+        frame = np.linalg.qr(sketched(factors, min(size, len(stats.leading.axes))).T)[0].T
     factors = projected(factors, frame)
     covariance = factors.T @ factors
     if not len(frame):
