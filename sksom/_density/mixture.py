@@ -11,7 +11,7 @@ from sksom._density.covariances import Covariances
 from sksom._density.pool import Pool
 from sksom._density.unit_stats import UnitStats
 
-_MOST_PRIOR_WEIGHT = 0.1  # each unit has one more row, but all those at most this share
+_MOST_PRIOR_WEIGHT = 0.1  # of the one extra row that each unit has, taken together
 # Few units would vote on a missing value, and pass their noise on. Wider ones average
 # over a cluster, and light tails keep the other clusters out.
 _GATE_WIDTH = 3.5
