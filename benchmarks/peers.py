@@ -1,11 +1,8 @@
 """Each library behind one call: (X, side, seed) gives a square map's prototypes."""
 
 import fastersom
-import minisom
 import numpy as np
 import torch
-import torchsom
-import xpysom
 from sklearn.neighbors import NearestNeighbors
 
 from sksom import ReSTMap
@@ -23,12 +20,16 @@ def fit_fastersom(X, side, seed, device="cpu"):
 
 
 def fit_xpysom(X, side, seed):
+    import xpysom
+
     som = xpysom.XPySom(side, side, X.shape[1], random_seed=seed, xp=np)
     som.train(X, 10)
     return som.get_weights().reshape(side * side, -1)
 
 
 def fit_minisom(X, side, seed):
+    import minisom
+
     som = minisom.MiniSom(side, side, X.shape[1], sigma=side / 4, random_seed=seed)
     som.random_weights_init(X)
     som.train(X, len(X), random_order=True)
@@ -36,6 +37,8 @@ def fit_minisom(X, side, seed):
 
 
 def fit_torchsom(X, side, seed):
+    import torchsom
+
     som = torchsom.SOM(
         side, side, X.shape[1], epochs=10, batch_size=1024, sigma=side / 4, random_seed=seed
     )
