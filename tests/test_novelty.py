@@ -169,6 +169,17 @@ def test_an_unseen_level_upsets_no_prediction_and_no_other_cell(rng):
     assert np.std(filled["b"] - new["b"]) < 0.2
 
 
+def test_a_flags_third_level_is_missing_to_a_regressor_and_no_number_is(rng):
+    X = pd.DataFrame({"a": rng.normal(size=900), "on": rng.choice(2, 900, p=[0.7, 0.3])})
+    y, plain = X["a"] + 3 * X["on"], SOMRegressor(random_state=0)
+    rows = np.array([[0, 2 - 1e-6], [0, 2], [0, 2 + 1e-6]])
+    assert np.ptp(plain.fit(X.to_numpy(), y).predict(rows)) < 1e-4
+    X["on"] = X["on"].map({0: "no", 1: "yes"})
+    encoded = make_pipeline(TableEncoder(), plain).fit(X, y)
+    unknown, missing = (encoded.predict(X[:50].assign(on=v)) for v in ("maybe", ""))
+    np.testing.assert_array_equal(unknown, missing)
+
+
 def test_a_value_far_beyond_the_training_range_stays_far(rng):
     X, later = rng.normal(50, 5, (1000, 100)), rng.normal(50, 5, (200, 100))
     model = make_pipeline(TableEncoder(), SOMOutlierDetector(random_state=0)).fit(X)

@@ -14,6 +14,8 @@ _LINEAR_REACH = 3.0
 _MOST_RANGES = 1e6  # beyond which a value is cut off, so that a map can take it
 # A flag that is seldom set is not scaled up further than one that 8% of the rows have.
 LEAST_FLAG_VARIANCE = 0.075
+# A flag's third level lies as far beyond the rarer as one-hot levels lie apart.
+UNKNOWN_STEPS = 2**0.5
 
 
 class Scaling(NamedTuple):
@@ -73,7 +75,8 @@ class Scaling(NamedTuple):
         Lowering all alike favours no level. Of two levels, it lies beyond the rarer.
         """
         if self.n_levels == 2:
-            return self.factor * (np.where(self.means < 0.5, 2, -1) - self.means)
+            beyond = np.where(self.means < 0.5, 1 + UNKNOWN_STEPS, -UNKNOWN_STEPS)
+            return self.factor * (beyond - self.means)
         return np.full(self.width, -self.factor * (2 / self.width) ** 0.5)
 
     def is_unknown(self, encoded: Array) -> Array:

@@ -8,6 +8,7 @@ from sklearn.decomposition import PCA
 from sksom._base.sampling import spread_evenly
 from sksom._base.table import Table
 from sksom._base.types import Array
+from sksom._encoding.scaling import UNKNOWN_STEPS
 from sksom._input.tabular import as_checked
 from sksom._restmap.fitted_map import FittedMap
 
@@ -48,17 +49,17 @@ class Linear(NamedTuple):
 def read_known(fitted: FittedMap, X: Any) -> Table:
     """Read rows to predict from, in which a third level of a flag counts as missing.
 
-    `TableEncoder` puts it one step beyond the other two, and a model would extrapolate.
+    `TableEncoder` puts it beyond the other two, and a model would extrapolate. It does so
+    by an irrational multiple of their distance, which no count or reading hits.
     """
     table, (low, high) = fitted.read(X), fitted.bounds
     if not isinstance(values := table.values, np.ndarray) or values.dtype.kind != "f":
         return table
-    beyond = abs(abs(values - (low + high) / 2) - 1.5 * (high - low)) < 1e-9 * (high - low)
-    return (
-        as_checked(np.where(beyond, np.nan, values), training=False)
-        if beyond.any()
-        else table
-    )
+    beyond = np.maximum(values - high, low - values)
+    unknown = abs(beyond - UNKNOWN_STEPS * (high - low)) < 1e-9 * (high - low)
+    if not unknown.any():
+        return table
+    return as_checked(np.where(unknown, np.nan, values), training=False)
 
 
 def complete_rows(fitted: FittedMap, table: Table) -> Any:
