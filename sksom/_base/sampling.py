@@ -49,6 +49,12 @@ def spread_evenly(n_rows: int, most: int) -> Array:
     return np.unique(Sampler(n_rows, None, np.random.default_rng(0)).draw(most)[0])
 
 
+def by_weight(weights: Array, count: int) -> Array:
+    """Return ``count`` positions at even steps of the cumulative weight."""
+    ends = weights.cumsum()
+    return ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1])
+
+
 def chances(weights: Array, n_rows: int, total_weight: float) -> Array:
     """Return each row's chance to be drawn: half by weight, and half by being a row.
 

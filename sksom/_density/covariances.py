@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sksom._base.arrays import Arrays, Values, in_double
+from sksom._base.sampling import by_weight
 from sksom._base.types import Array
 from sksom._density.low_rank import compress, main_directions
 from sksom._density.pool import Pool, scaled_axes
@@ -130,10 +131,7 @@ def _pool_worth(stats: UnitStats, pool: Pool, turn: Array) -> float:
     units = np.flatnonzero(stats.counts >= 2)
     if not len(units):
         return 1.0
-    ends = stats.counts[units].cumsum()
-    units = units[
-        ends.searchsorted((np.arange(_JUDGED_UNITS) + 0.5) / _JUDGED_UNITS * ends[-1])
-    ]
+    units = units[by_weight(stats.counts[units], _JUDGED_UNITS)]
     whitened = stats.factors[units] @ (turn @ pool.directions.T * pool.weights[:-1] ** 0.5)
     spectra = np.linalg.eigvalsh(whitened @ whitened.mT).clip(0)
     scaling = stats.counts[units] / pool.sizes[units]

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from sksom._base.arrays import Values, module_of
+from sksom._base.sampling import by_weight
 from sksom._base.types import Array
 from sksom._density.covariances import Covariances
 from sksom._density.pool import Pool
@@ -78,7 +79,7 @@ class Mixture(NamedTuple):
 
     def usual_means(self, count: int) -> Array:
         """Return the means of some units, drawn evenly by their weights."""
-        return _drawn(self.means, self.weights, count)
+        return self.means[by_weight(self.weights, count)]
 
     def leave_one_out(self, rows: Array, units: Array) -> tuple[Array, Array]:
         """Return each value's error, and its precision, given its row's other values."""
@@ -147,13 +148,9 @@ def build_mixture(stats: UnitStats, pool: Pool, covariances: Covariances) -> Mix
     )
 
 
-def _drawn(means: Array, weights: Array, count: int) -> Array:
-    return means[weights.cumsum().searchsorted((np.arange(count) + 0.5) / count)]
-
-
 def _usual_limits(means: Array, weights: Array, scales: Array) -> Array:
     """Return for each column the limits beyond which a value is rare and remote."""
-    some = np.sort(_drawn(means, weights, _QUANTILE_UNITS), axis=0)
+    some = np.sort(means[by_weight(weights, _QUANTILE_UNITS)], axis=0)
     low, high = some[_QUANTILE_UNITS // 5], some[-1 - _QUANTILE_UNITS // 5]
     margin = _GATE_SPANS * (high - low + scales)
     return np.stack([low - margin, high + margin])

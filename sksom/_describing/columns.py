@@ -129,13 +129,15 @@ def _as_column(cells: Cells, known: ColumnType | None, blanks: set[str]) -> Colu
             values=np.where(np.isinf(cells.values), np.nan, cells.values)
         )
     column_type = known or infer_types([cells], blanks=blanks)[0]
-    if known and known.has_levels and cells.levels and _has_new_levels(cells, known):
-        # The map takes those as missing, but a share must count them.
+    values = column_type.read(cells)
+    if (
+        known
+        and known.has_levels
+        and cells.levels
+        and known.is_unknown(cells, values).any()
+    ):
+        # A share must count the levels that the encoder does not know.
         cells = cells._replace(kind="ordered" if cells.kind == "ordered" else "category")
         column_type = infer_types([cells], blanks=known.blanks)[0]._replace(unfit=None)
-    return Column(label_text(cells.name), column_type, column_type.read(cells))
-
-
-def _has_new_levels(cells: Cells, known: ColumnType) -> bool:
-    unknown = np.isnan(known.read(cells))
-    return bool(unknown.any() and (unknown & ~known.is_missing(cells)).any())
+        values = column_type.read(cells)
+    return Column(label_text(cells.name), column_type, values)

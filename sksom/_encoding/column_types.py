@@ -93,6 +93,11 @@ class ColumnType(NamedTuple):
         keys, codes = _keys(cells)
         return np.array([*(key in self.blanks for key in keys), True])[codes]
 
+    def is_unknown(self, cells: Cells, values: Array) -> Array:
+        """Tell which cells hold a level that `fit` never saw, given what `read` gave."""
+        unread = np.isnan(values)
+        return unread & ~self.is_missing(cells) if unread.any() else unread
+
     def restore(self, values: Array) -> Array:
         """Return numbers, NumPy's dates and durations, or labels with None if missing."""
         if self.has_levels:

@@ -26,9 +26,8 @@ class Coding(NamedTuple):
     def encode(self, cells: Cells) -> Array:
         values = self.column_type.read(cells)
         features = self.scaling.encode(values)
-        if self.scaling.n_levels and np.isnan(values).any():
-            unknown = np.isnan(values) & ~self.column_type.is_missing(cells)
-            features[unknown] = self.scaling.unknown
+        if self.scaling.n_levels:
+            features[self.column_type.is_unknown(cells, values)] = self.scaling.unknown
         return features
 
     def feature_names(self, label: Any) -> list[str]:
