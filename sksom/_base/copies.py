@@ -41,7 +41,7 @@ def _terms(values: Values, multipliers: Values) -> Values:
     module = module_of(values)
     plain = module.where(values == values, values + 0.0, np.nan)  # -0 + 0 is 0
     bits = plain.view(module.int32 if values.itemsize == 4 else module.int64)
-    bits = module.asarray(bits, dtype=module.int64)
+    bits = module.asarray(bits, dtype=module.int64, device=bits.device)
     return bits * multipliers[0] + (bits >> 32) * multipliers[1]
 
 
