@@ -25,10 +25,15 @@ class BlockCodebook:
         if module_of(points) is np:
             parts = xp.send(part.astype(xp.dtype, copy=False) for part in parts)[0]
         self.placed_center, self.points = map(xp.put, parts)
-        # Rounding would choose between prototypes that have met. This lets the first win.
-        step = 16 * float(np.finfo(np.float64).eps) if xp.dtype == np.float64 else 0
-        self.tilt = 1 + step * xp.put(xp.arange(len(prototypes)))
         self._expanded: dict[bool, Values] = {}
+
+    @cached_property
+    def tilt(self) -> Values:
+        """Rounding would choose between prototypes that have met. This lets the first win."""
+        if self.xp.dtype != np.float64:
+            return 1
+        step = 16 * float(np.finfo(np.float64).eps)
+        return 1 + step * self.xp.put(self.xp.arange(len(self.points)))
 
     @cached_property
     def norms(self) -> Values:

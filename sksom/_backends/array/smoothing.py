@@ -3,7 +3,6 @@
 from functools import partial
 
 import numpy as np
-from scipy.linalg import toeplitz
 
 from sksom._base.arrays import Arrays, Values, module_of
 from sksom._base.types import Array
@@ -16,7 +15,7 @@ def bands(neighborhood: Neighborhood, dtype: np.dtype) -> list[Array]:
     def banded(length: int, offsets: Array, weights: Array) -> Array:
         by_offset = np.zeros(length if neighborhood.periodic else 2 * length, dtype)
         by_offset[offsets] = weights
-        return toeplitz(by_offset[-np.arange(length)], by_offset[:length])
+        return by_offset[np.arange(length) - np.arange(length)[:, None]]
 
     rows = partial(banded, neighborhood.rows, neighborhood.row_offsets)
     cols = partial(banded, neighborhood.cols, neighborhood.col_offsets)

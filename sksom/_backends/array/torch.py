@@ -1,6 +1,7 @@
 """Arrays on a torch device."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -16,6 +17,7 @@ _CPU_BLOCK_VALUES = 2**19
 _GROUP_WIDTH = 128
 _UPLOAD_VALUES = 2**24
 _MOST_BLOCK_VALUES = 2**27
+_PACKED_BYTES = 2**21  # beyond which packing costs more than the transfers that it saves
 # A block needs about ten temporary arrays, and the rows may take half of the memory.
 _BLOCKS_IN_FREE_MEMORY = 40
 
@@ -29,7 +31,7 @@ class TorchArrays:
         self._dtype = getattr(torch, self.dtype.name)
         self.map = Workers().map  # torch has threads of its own
 
-    @property
+    @cached_property  # asking for the free memory takes as long as fifty operations
     def block_values(self) -> int:
         if self.device.type == "cpu":
             return _CPU_BLOCK_VALUES
@@ -40,6 +42,10 @@ class TorchArrays:
         return min(1 << max(affordable.bit_length() - 1, 0), _MOST_BLOCK_VALUES)
 
     def widest(self) -> Self:
+        return self._widest
+
+    @cached_property
+    def _widest(self) -> Self:
         return type(self)(np.dtype(np.float64), self.device)
 
     def put(self, values: Values) -> Tensor:
@@ -80,7 +86,8 @@ class TorchArrays:
         return torch.cat([torch.cdist(part, points, p=1) for part in parts])
 
     def fetch(self, *parts: Tensor) -> list[Array]:
-        if self.device.type == "cpu" or len(parts) == 1:
+        large = sum(part.nbytes for part in parts) > _PACKED_BYTES
+        if self.device.type == "cpu" or len(parts) == 1 or large:
             return [to_host(part) for part in parts]
         packed = [part.reshape(-1).contiguous().view(torch.uint8) for part in parts]
         ends = np.cumsum([len(part) for part in packed])
@@ -93,6 +100,8 @@ class TorchArrays:
     def smallest(self, values: Tensor, count: int) -> Tensor:
         if count > 1:
             return values.topk(count, largest=False).indices
+        if self.device.type != "cpu":
+            return values.argmin(dim=1, keepdim=True)
         length = values.shape[1]
         width = max(n for n in range(1, min(length, _GROUP_WIDTH) + 1) if length % n == 0)
         # On a CPU only a minimum without a position is vectorised, so narrow it down.
@@ -123,7 +132,12 @@ class TorchArrays:
 
 def to_host(values: Tensor) -> Array:
     """The only way back from a device, and so the only place that waits for it."""
-    return values.numpy(force=True)
+    if values.device.type == "cpu":
+        return values.numpy(force=True)
+    # NumPy asks for huge pages, and so its memory is far quicker to fill than torch's.
+    out = np.empty(values.shape, str(values.dtype).removeprefix("torch."))
+    torch.from_numpy(out).copy_(values)
+    return out
 
 
 def free_bytes(device: torch.device) -> int:
