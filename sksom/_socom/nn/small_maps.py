@@ -12,7 +12,7 @@ from torch.nn import functional
 class _SmallMapConv2d(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         _, _, height, width = input.shape
-        if height > 2 or width > 2:
+        if height > 2 or width > 2 or not input.is_cpu:
             return super().forward(input)
         tops, lefts = (
             range(1, 1 - height, -self.stride[0]),
