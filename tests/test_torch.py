@@ -79,6 +79,17 @@ def test_wide_rows_with_copies_get_the_same_density(on_torch, rng, metric):
     assert_same_map(ours, theirs, rows, atol=1e-6 if metric == "euclidean" else 1e-3)
 
 
+def test_the_widest_rows_get_nearly_the_same_density(on_torch, rng):
+    rows = rng.normal(size=(1500, 10)) @ rng.normal(size=(10, 400))
+    rows = (rows + rng.normal(0, 0.3, rows.shape))[np.r_[:1500, [0] * 200]].astype("f")
+    start = ReSTMap((4, 5)).fit(rows).prototypes_
+    ours, theirs = (
+        ReSTMap((4, 5), init=start, max_iter=0, **place).fit(rows).score_samples(rows)
+        for place in (on_torch, {})
+    )
+    assert np.median(abs(ours - theirs)) < 0.05 * theirs[:1500].std()
+
+
 def test_a_coarse_grid_gives_the_same_map(on_torch, monkeypatch):
     monkeypatch.setattr("sksom._restmap.train_config._COARSE_UNITS", 1)
     options = {"batch_size": 200, "max_iter": 4, "radius_end": 1.5, "random_state": 0}

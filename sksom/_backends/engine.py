@@ -27,6 +27,7 @@ from sksom._base.types import Array
 from sksom._model.metric import Metric
 
 _LEAST_COMPLETE_ROWS = 256
+_LEAST_FUSED_ROWS = 2**14  # fewer would not repay the compiler
 
 
 class Engine(NamedTuple):
@@ -47,13 +48,22 @@ class Engine(NamedTuple):
         with workers(self.n_jobs) as pool:
             common = (self.dtype, self.metric, pool, weights, None, table.has_missing)
             if self.device and not stays_sparse(X):
-                from sksom._backends.array.torch import TorchArrays
+                from sksom._backends.array.torch import TorchArrays, fused_search
                 from sksom._base.torch_state import plain_torch
 
                 xp = TorchArrays(self.dtype, find_device(self.device))
                 with plain_torch(xp.device):
                     resident = _resident(X, xp, self.dtype)
-                    yield ArrayRows(X, *common, xp=xp, resident=resident, stand_in=stand_in)
+                    plain = not (table.has_missing or self.metric.manhattan)
+                    large = plain and X.shape[0] >= _LEAST_FUSED_ROWS
+                    yield ArrayRows(
+                        X,
+                        *common,
+                        xp=xp,
+                        resident=resident,
+                        fused=fused_search(xp.device) if large else None,
+                        stand_in=stand_in,
+                    )
             elif stays_sparse(X) or (table.has_missing and self.metric.spherical):
                 host = NumpyArrays(self.dtype, pool)
                 rows = ArrayRows(on_host(X), *common, xp=host, stand_in=stand_in)

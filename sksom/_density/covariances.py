@@ -8,7 +8,7 @@ import numpy as np
 from sksom._base.arrays import Arrays, Values, in_double
 from sksom._base.sampling import by_weight
 from sksom._base.types import Array
-from sksom._density.low_rank import compress, main_directions
+from sksom._density.low_rank import compress, is_batched, main_directions
 from sksom._density.pool import Pool, scaled_axes
 from sksom._density.projection import projected
 from sksom._density.shrinkage import prior_rows
@@ -29,10 +29,11 @@ class Covariances(NamedTuple):
 
 
 def estimate_covariances(
-    stats: UnitStats, pool: Pool, metric: Metric, place: Arrays
+    stats: UnitStats, pool: Pool, metric: Metric, place: Arrays, host: Arrays
 ) -> Covariances:
     """Return (scatter + m * size * pool) / (rows - 1 + m), for a pool worth m rows."""
     (_, rank, width), n_features = stats.factors.shape, len(pool.scales)
+    place = place if is_batched(rank, width) else host
     axes, turn = scaled_axes(stats.leading.axes, pool.scales)
     prior = projected(pool.variances[:, None] ** 0.5 * pool.directions, axes)
     pooled, freedom = prior.T @ prior, (stats.counts - 1).clip(0)

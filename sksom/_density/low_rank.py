@@ -9,6 +9,13 @@ from scipy.sparse.linalg import LinearOperator
 from sksom._base.arrays import Values, diagonals_of, in_double, like, module_of
 from sksom._base.types import Array
 
+WIDEST_BATCHED = 32  # CUDA finds the eigenvectors of wider matrices one matrix at a time
+
+
+def is_batched(rank: int, width: int) -> bool:
+    """Tell whether a device decomposes two sets of such factors for all units at once."""
+    return min(width, 2 * rank) <= WIDEST_BATCHED
+
 
 def compress(factors: Values, rank: int) -> Values:
     """Return for each set at most ``rank`` factors with the same main directions."""
@@ -18,7 +25,8 @@ def compress(factors: Values, rank: int) -> Values:
     if n_features <= rank:
         factors = in_double(factors)
         return factors_of(factors.mT @ factors)
-    if min(n_factors, n_features) > exact_size(rank):
+    exact = exact_size(rank) if module_of(factors) is np else WIDEST_BATCHED
+    if min(n_factors, n_features) > exact:
         factors = sketched(factors, rank + rank // 2)
     variances, directions = main_directions(in_double(factors), rank)
     directions *= variances[..., None] ** 0.5
@@ -53,7 +61,15 @@ def sketched(factors: Any, size: int) -> Values:
 
 
 def _orthonormal(columns: Values) -> Values:
-    return module_of(columns).linalg.qr(_at_most_one(columns))[0]
+    module, columns = module_of(columns), _at_most_one(columns)
+    if module is np or columns.ndim == 2:
+        return module.linalg.qr(columns)[0]
+    # Cholesky QR, since CUDA has no batched Householder QR.
+    wide = in_double(columns)
+    upper = factors_of(wide.mT @ wide)
+    return like(
+        module.linalg.solve_triangular(upper, wide, upper=True, left=False), columns
+    )
 
 
 def _at_most_one(matrices: Values) -> Values:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils import gen_batches
 
-from sksom._base.arrays import Values
+from sksom._base.arrays import Arrays, Values
 from sksom._base.types import Array
 from sksom._density.columns import column_scales, moving_shares
 from sksom._density.low_rank import sketched
@@ -115,7 +115,12 @@ def pooled_distances(along: Values, squared: Values, weights: Values) -> Values:
 
 
 def build_pool(
-    stats: UnitStats, sample: Sample, bounds: Array, past: Pool | None, share: float
+    stats: UnitStats,
+    sample: Sample,
+    bounds: Array,
+    past: Pool | None,
+    share: float,
+    place: Arrays,
 ) -> Pool:
     """Pool a sample that ``stats`` includes, and that has a ``share`` of the weight."""
     residuals, units = _residuals(stats, sample), sample.units
@@ -134,7 +139,7 @@ def build_pool(
     moving = moving_shares(sample.rows, bounds)
     moving = share * moving + (1 - share) * past.moving if past else moving
     used = sample._replace(rows=residuals[~held_out], units=units[~held_out])
-    pool = _pooled(stats, used, moving, bounds, past, share)
+    pool = _pooled(stats, used, moving, bounds, past, share, place)
     if not watches:
         return pool
     # In a stream, the new rows are held out of the past pool.
@@ -182,6 +187,7 @@ def _pooled(
     bounds: Array,
     past: Pool | None,
     share: float,
+    place: Arrays,
 ) -> Pool:
     """The sample's rows are residuals."""
     n_rows, n_features = sample.rows.shape
@@ -208,12 +214,12 @@ def _pooled(
         # With more axes than half of the rows, the last would be left to rounding.
         size = max(n_rows // 2, len(past.directions) if past else 1)
         frame = np.linalg.qr(sketched(factors, min(size, len(stats.leading.axes))).T)[0].T
-    factors = projected(factors, frame)
-    covariance = factors.T @ factors
+    placed = place.widest().put(projected(factors, frame))
+    (covariance,) = place.fetch(placed.T @ placed)
     if not len(frame):
         covariance += added / np.outer(scales, scales) if added.size else 0
         np.fill_diagonal(covariance, np.maximum(columns / scales**2, np.diag(covariance)))
-    values, vectors = np.linalg.eigh(covariance)
+    values, vectors = place.fetch(*place.module.linalg.eigh(place.widest().put(covariance)))
     values, directions = values.clip(0), vectors.T @ frame if len(frame) else vectors.T
     # Constant columns are no dimensions of the sample.
     n_constant = min(0 if len(frame) else int(np.sum(columns == 0)), len(values) - 1)

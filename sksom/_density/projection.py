@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.sparse import issparse
 
+from sksom._base.arrays import Arrays
 from sksom._base.centering import centered
 from sksom._base.types import Array
 from sksom._density.low_rank import main_directions, sketched
@@ -21,17 +22,18 @@ class LeadingAxes(NamedTuple):
     deviations: Array  # of the rows along them
 
     @classmethod
-    def of(cls, sample: Any) -> Self:
+    def of(cls, sample: Any, place: Arrays) -> Self:
         """Find them from some complete rows, dense or CSR."""
         (n_rows, n_features), dtype = sample.shape, sample.dtype
         if n_features <= N_AXES:
             return cls(np.zeros((0, n_features), dtype), np.zeros(0))
         mean, root = np.ravel(sample.mean(axis=0)), np.full(n_rows, n_rows**-0.5, dtype)
-        rows = (
-            centered(sample, mean, root) if issparse(sample) else (sample - mean) * root[0]
-        )
         values = _MOST_SPARSE_VALUES if issparse(sample) else _MOST_VALUES
-        return cls._leading(rows, int(np.clip(values // n_features, 1, N_AXES)))
+        count = int(np.clip(values // n_features, 1, N_AXES))
+        if issparse(sample):
+            return cls._leading(sketched(centered(sample, mean, root), count), count)
+        rows = (place.put(sample) - place.put(mean)) * n_rows**-0.5
+        return cls._leading(place.fetch(sketched(rows, count))[0], count)
 
     def blended(self, deviations: Array, share: float) -> Self:
         """Follow a stream, whose new rows deviate from its mean and have this share."""
@@ -39,11 +41,12 @@ class LeadingAxes(NamedTuple):
             return self
         past = (1 - share) ** 0.5 * self.deviations[:, None] * self.axes
         new = (share / len(deviations)) ** 0.5 * deviations
-        return self._leading(np.vstack([past, new], dtype=deviations.dtype), len(self.axes))
+        factors, count = np.vstack([past, new], dtype=deviations.dtype), len(self.axes)
+        return self._leading(sketched(factors, count), count)
 
     @classmethod
-    def _leading(cls, factors: Any, count: int) -> Self:
-        variances, found = main_directions(sketched(factors, count).astype(float), count)
+    def _leading(cls, factors: Array, count: int) -> Self:
+        variances, found = main_directions(factors.astype(float), count)
         found *= np.sign(found @ np.arange(1, found.shape[1] + 1) ** 0.5)[:, None]
         axes, deviations = np.zeros((count, found.shape[1]), factors.dtype), np.zeros(count)
         axes[: len(found)], deviations[: len(found)] = found[::-1], variances[::-1] ** 0.5

@@ -11,6 +11,15 @@ from typing import Any, NamedTuple
 from sksom._base.types import Array
 from sksom._model.activities import Moments
 from sksom._model.grid import Neighborhood
+from sksom._model.metric import Metric
+
+
+def variance_share(metric: Metric) -> float:
+    """Return v, for which d² + v * variance ranks neighbourhoods by their mean distance.
+
+    d is the distance to their mean prototype. Under a root, far neighbours count for less.
+    """
+    return 0.5 if metric.root else 1.0
 
 
 class Objective(NamedTuple):

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from sksom._backends import Assignment
+from sksom._backends.array.host import NumpyArrays
 from sksom._backends.stored_rows import SCRATCH_SIZE, StoredRows
 from sksom._base.copies import row_keys
 from sksom._base.sampling import spread_evenly
@@ -78,7 +79,8 @@ class Summarizer(NamedTuple):
     def anew(self) -> tuple[Summary, Assignment]:
         matrix, units = self._some_rows()
         complete = mean_imputed(matrix, np.ones(len(units)), self.bounds)
-        stats = UnitStats.empty(self.codebook, LeadingAxes.of(complete), self.data.steps)
+        leading = LeadingAxes.of(complete, self.data.rows.place)
+        stats = UnitStats.empty(self.codebook, leading, self.data.steps)
         rows, units = self._distinct(matrix, units)
         filler = Filler.plain(self.codebook)
         if self.data.rows.has_missing and em_is_affordable(rows):
@@ -128,13 +130,11 @@ class Summarizer(NamedTuple):
     def _mixture(
         self, stats: UnitStats, sample: Sample, past: Pool | None, share: float
     ) -> Mixture:
-        pool, place = (
-            build_pool(stats, sample, self.bounds, past, share),
-            self.data.rows.place,
-        )
-        return build_mixture(
-            stats, pool, estimate_covariances(stats, pool, self.metric, place)
-        )
+        rows = self.data.rows
+        pool = build_pool(stats, sample, self.bounds, past, share, rows.place)
+        host = NumpyArrays(rows.dtype, rows.workers)
+        covariances = estimate_covariances(stats, pool, self.metric, rows.place, host)
+        return build_mixture(stats, pool, covariances)
 
     def _some_rows(self) -> tuple[Any, Array]:
         """Return a dense or CSR sample of the rows, and their BMUs."""

@@ -4,12 +4,14 @@ Rows and prototypes are measured from a common centre. No method reads a value b
 device never waits for the host.
 """
 
+import copy
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from sksom._backends.array.smoothing import Smoother
 from sksom._base.arrays import Arrays, Values, in_double, module_of
 from sksom._base.types import Array
 
@@ -29,7 +31,7 @@ class BlockCodebook:
 
     @cached_property
     def tilt(self) -> Values:
-        """Rounding would choose between prototypes that have met. This lets the first win."""
+        """Lets the first win among prototypes that have met, and not rounding."""
         if self.xp.dtype != np.float64:
             return 1
         step = 16 * float(np.finfo(np.float64).eps)
@@ -38,6 +40,17 @@ class BlockCodebook:
     @cached_property
     def norms(self) -> Values:
         return self.xp.module.einsum("ij,ij->i", self.points, self.points)
+
+    def smoothed(self, smoother: Smoother, variance_share: float) -> "BlockCodebook":
+        """Return the neighbourhoods' means, with some of their variances in the norms."""
+        other, points = copy.copy(self), smoother.average(self.points)
+        other.points, other._expanded = points, {}  # noqa: SLF001
+        norms, squares = (
+            (points**2).sum(axis=1),
+            smoother.average(self.norms[:, None])[:, 0],
+        )
+        other.norms = norms + variance_share * (squares - norms)
+        return other
 
     def expanded(self, tilted: bool) -> Values:
         """Return [p, |p|^2, 1], which one product with [-2 x, 1, |x|^2] makes |x - p|^2."""

@@ -4,6 +4,7 @@ NumPy serves what the compiled kernels do not take: wide sparse rows, the softma
 missing values on the sphere.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -24,19 +25,20 @@ from sksom._backends.array.blocks import (
     SparseCosineBlock,
 )
 from sksom._backends.array.energy import BlockEnergy
+from sksom._backends.array.smoothing import extent_of
 from sksom._backends.stored_rows import StoredRows, center_of, stays_sparse
 from sksom._base.arrays import Arrays, Values, in_double, like, module_of
 from sksom._base.copies import key_multipliers
 from sksom._base.devices import on_host
 from sksom._base.types import Array
 from sksom._density.filling import Filler
-from sksom._density.low_rank import compress
+from sksom._density.low_rank import compress, is_batched
 from sksom._density.mixture import Mixture
 from sksom._density.row_groups import Members, device_row_groups, distinct_rows
 from sksom._density.scoring import dense_log_density, sparse_log_density
 from sksom._density.unit_stats import RowGroup, UnitStats
 from sksom._model.activities import Moments
-from sksom._model.energy import Objective, Sums
+from sksom._model.energy import Objective, Sums, variance_share
 
 # float32 serves while its rounding is under 1% of the squared spacing of the prototypes.
 _RESOLUTION = 0.01
@@ -55,6 +57,8 @@ class ArrayRows(StoredRows):
 
     # The indices and shares of these rows, if they have been sent to the device.
     sent: list[Values] | None = field(default=None, kw_only=True)
+    # `fused.nearest`, where the device runs it and the rows suit it.
+    fused: Callable[..., tuple[Values, Values]] | None = field(default=None, kw_only=True)
 
     @property
     def place(self) -> Arrays:
@@ -96,20 +100,16 @@ class ArrayRows(StoredRows):
         codebook = self._codebook(prototypes)
         labels, totals = [], 0
 
-        def task(block: DenseBlock, shares: Values) -> tuple[Values, Values]:
-            squared = block.squared(tilted=True)
-            bmus = codebook.xp.smallest(squared, 1)[:, 0]
-            distances = self.metric.from_squared(squared, codebook.xp.module)
-            return bmus, self._moments(distances, shares, codebook.xp)
-
-        for bmus, moments in self._map(task, codebook):
+        for bmus, moments in self._map(self._nearest, codebook, searching=True):
             labels.append(bmus)
             totals = totals + moments
         units, moments = codebook.xp.fetch(codebook.xp.module.concatenate(labels), totals)
         return Assignment(units, Moments(*moments.astype(np.float64)))
 
     def summarize(self, prototypes: Array, stats: UnitStats, filler: Filler) -> Assignment:
-        if self.resident is None or self.place is not self.xp or self.has_missing:
+        _, rank, width = stats.factors.shape
+        suits = not self.has_missing and (rank == width or is_batched(rank, width))
+        if self.resident is None or self.place is not self.xp or not suits:
             return super().summarize(prototypes, stats, filler)
         assignment, xp = self.assign(prototypes), self.xp
         members = Members(assignment.labels, self.weights, len(prototypes))
@@ -117,17 +117,18 @@ class ArrayRows(StoredRows):
         batches = [
             b for part in members.parts(stats, size) for b in members.padded(part, size)
         ]
-        positions = np.arange(self.n_rows) if self.indices is None else self.indices
-        placed, *sent = xp.send(
+        (positions,), placed, *sent = xp.send(
+            [self.indices],
             (stats.leading.axes, key_multipliers(prototypes.shape[1])),
-            *((positions[b.rows], b.shares.astype(xp.dtype)) for b in batches),
+            *((b.rows, b.shares.astype(xp.dtype)) for b in batches),
         )
         for batch, (indices, shares) in zip(batches, sent, strict=True):
-            rows = self.metric.prepare_rows(xp.put(self.resident[indices.ravel()]))
+            at = indices.ravel() if positions is None else positions[indices.ravel()]
+            rows = self.metric.prepare_rows(xp.put(self.resident[at]))
             *rest, factors = device_row_groups(
                 rows.reshape(*indices.shape, -1), shares, *placed
             )
-            keys, *rest = xp.fetch(*rest, compress(factors, stats.factors.shape[1]))
+            keys, *rest = xp.fetch(*rest, xp.put(compress(factors, rank)))
             stats.add(
                 batch.units, RowGroup(distinct_rows(batch, keys), batch.weights, *rest)
             )
@@ -137,13 +138,16 @@ class ArrayRows(StoredRows):
         codebook = self._codebook(prototypes)
 
         def task(block: DenseBlock, shares: Values) -> tuple[Values, Values]:
-            units = codebook.xp.smallest(block.squared(tilted=True), count)
+            if count == 1:
+                units = self._nearest(block, None)[0][:, None]
+            else:
+                units = codebook.xp.smallest(block.squared(tilted=True), count)
             squared = [block.squared_to(units[:, rank]) for rank in range(count)]
             return units, self.metric.from_squared(
                 codebook.xp.module.column_stack(squared), codebook.xp.module
             )
 
-        units, distances = self.by_row(task, codebook)
+        units, distances = self.by_row(task, codebook, searching=count == 1)
         return BMUs(units, distances.astype(self.dtype, copy=False))
 
     def distances(self, prototypes: Array) -> Array:
@@ -180,7 +184,7 @@ class ArrayRows(StoredRows):
             return (density(block.values, nearest),)
 
         row_size = count * (mixture.directions[0].size + self.X.shape[1])
-        (scores,) = self.by_row(task, codebook, row_size)
+        (scores,) = self.by_row(task, codebook, row_size=row_size)
         return scores.astype(np.float64)
 
     def ordering_sums(self, prototypes: Values, objective: Objective) -> Sums:
@@ -189,31 +193,27 @@ class ArrayRows(StoredRows):
         energy, rows, probed = _sent(objective, xp, self, self._probe())
 
         def task(block: DenseBlock, shares: Values) -> tuple[Values, ...]:
-            squared = block.squared(tilted=True)
-            bmus, column = xp.smallest(squared, 1)[:, 0], shares[:, None]
-            moments = self._moments(
-                self.metric.from_squared(squared, xp.module), shares, xp
-            )
+            bmus, *moments = self._nearest(block, None if objective.approximate else shares)
+            column = shares[:, None]
             parts = [block.pulling(bmus) * column, column]
             parts += [block.observed * column] if self.has_missing else []
-            return moments, *(xp.sum_by(bmus, part, len(prototypes)) for part in parts)
+            return *(xp.sum_by(bmus, part, len(prototypes)) for part in parts), *moments
 
-        def probe(block: DenseBlock, shares: Values) -> tuple[Values]:
-            return (shares @ energy.best(self._exact_distances(block))[1],)
-
+        by_bmu = list(rows.total(task, codebook, searching=True))
+        value, *sampled = probed.estimates(energy, codebook, objective.approximate)
+        moments, smoother = sampled[0] if sampled else by_bmu.pop(), energy.smoother
         # Squared distances let each BMU's rows be summed first and spread after.
-        moments, *by_bmu = rows.total(task, codebook)
-        smoother = energy.smoother
         toward, mass, *observed = (
             smoother.convolve(smoother.corrections * sums) for sums in by_bmu
         )
-        (value,) = probed.total(probe, codebook)
         masses = xp.module.stack([mass[:, 0]] * 3)
         return self._sums(
             prototypes, codebook, moments, value, energy.common, masses, toward, *observed
         )
 
     def energy_sums(self, prototypes: Values, objective: Objective) -> Sums:
+        if objective.approximate and self._pulls_on_few(objective):
+            return self._estimated_sums(prototypes, objective)
         codebook = self._codebook(prototypes, widest=objective.beta is not None)
         xp, (energy, rows) = codebook.xp, _sent(objective, codebook.xp, self)
 
@@ -241,6 +241,65 @@ class ArrayRows(StoredRows):
 
         moments, value, *sums = rows.total(task, codebook)
         return self._sums(prototypes, codebook, moments, value, energy.common, *sums)
+
+    def _pulls_on_few(self, objective: Objective) -> bool:
+        """Tell whether listing each row's neighbourhood beats products with all units."""
+        plain = self._kind is DenseBlock and not stays_sparse(self.X)
+        n_listed = math.prod(extent_of(objective.neighborhood))
+        return plain and objective.beta is None and 4 * n_listed < len(objective.offsets)
+
+    def _estimated_sums(self, prototypes: Values, objective: Objective) -> Sums:
+        """Take for the energy's BMU the unit whose neighbourhood is nearest on average."""
+        codebook, extent = self._codebook(prototypes), extent_of(objective.neighborhood)
+        xp, n_units = codebook.xp, len(prototypes)
+        energy, rows, probed = _sent(objective, xp, self, self._probe())
+        smoothed = codebook.smoothed(energy.smoother, variance_share(self.metric))
+
+        def task(block: DenseBlock, shares: Values) -> tuple[Values]:
+            bmus = self._nearest(block, None)[0]
+            units, support = energy.smoother.listed_around(bmus, extent, xp)
+            values, mass = block.values[:, None], support * shares[:, None]
+            support = mass[..., None]
+            if self.metric.root:
+                squared = ((values - codebook.points[units]) ** 2).sum(axis=2)
+                mass = mass / (squared**0.5).clip(objective.floor)
+            parts = [mass[..., None] * values, mass[..., None], support]
+            pulls = xp.module.concatenate(parts, axis=2).reshape(-1, values.shape[2] + 2)
+            return (xp.sum_by(units.ravel(), pulls, n_units),)
+
+        row_size = math.prod(extent) * (prototypes.shape[1] + 2)
+        (sums,) = rows.total(task, smoothed, row_size=row_size, searching=True)
+        value, moments = probed.estimates(energy, codebook, with_moments=True)
+        masses = xp.module.stack([sums[:, -2], sums[:, -2], sums[:, -1]])
+        return self._sums(
+            prototypes, codebook, moments, value, energy.common, masses, sums[:, :-2]
+        )
+
+    def estimates(
+        self, energy: BlockEnergy, codebook: BlockCodebook, with_moments: bool
+    ) -> Iterable[Values]:
+        """Return the mean energy of rows that stand for a batch, and their moments."""
+
+        def task(block: DenseBlock, shares: Values) -> tuple[Values, ...]:
+            distances = self.metric.from_squared(block.squared(), codebook.xp.module)
+            moments = (
+                [self._moments(distances, shares, codebook.xp)] if with_moments else []
+            )
+            least = codebook.xp.module.amin(energy.minus_c(distances), axis=1)
+            return -(shares @ least), *moments
+
+        return self.total(task, codebook)
+
+    def _nearest(self, block: DenseBlock, shares: Values) -> tuple[Values, ...]:
+        """Return the BMUs, and with ``shares`` the moments of all distances."""
+        xp, count = block.codebook.xp, 1 + (shares is not None)
+        if self.fused and xp.dtype == np.float32:
+            return self.fused(block, self.metric, shares)[:count]
+        squared = block.squared(tilted=True)
+        bmus = xp.smallest(squared, 1)[:, 0]
+        if shares is None:
+            return (bmus,)
+        return bmus, self._moments(self.metric.from_squared(squared, xp.module), shares, xp)
 
     def _sums(
         self,
@@ -291,12 +350,22 @@ class ArrayRows(StoredRows):
         ]
 
     def _map(
-        self, task: Task, codebook: BlockCodebook, row_size: int = 0
+        self,
+        task: Task,
+        codebook: BlockCodebook,
+        row_size: int = 0,
+        searching: bool = False,
     ) -> Iterable[tuple[Values, ...]]:
-        """Run a task on each block, with its rows' shares of the whole weight."""
+        """Run a task on each block, with its rows' shares of the whole weight.
+
+        A task that is only ``searching`` needs no room for distances if that is fused.
+        """
         xp, total = codebook.xp, self._total_weight
         stored = self._row_size if stays_sparse(self.X) else self.X.shape[1]
-        size = xp.block_values // max(len(codebook.points), stored, row_size)
+        fused = searching and self.fused and xp.dtype == np.float32
+        size = xp.block_values // max(
+            0 if fused else len(codebook.points), stored, row_size
+        )
         indices, shares = self.sent or xp.send(self.inputs(xp.dtype))[0]
         rows = self if indices is None else replace(self, indices=indices)
 
@@ -308,14 +377,14 @@ class ArrayRows(StoredRows):
 
         return xp.map(run, self.n_rows, max(size, _LEAST_BLOCK_ROWS))
 
-    def total(self, task: Task, codebook: BlockCodebook) -> Iterable[Values]:
+    def total(self, task: Task, codebook: BlockCodebook, **room: Any) -> Iterable[Values]:
         def add(totals: Iterable[Values], parts: Iterable[Values]) -> Any:
             return [total + part for total, part in zip(totals, parts, strict=True)]
 
-        return reduce(add, self._map(task, codebook))
+        return reduce(add, self._map(task, codebook, **room))
 
-    def by_row(self, task: Task, codebook: BlockCodebook, row_size: int = 0) -> list[Array]:
-        answers = zip(*self._map(task, codebook, row_size), strict=True)
+    def by_row(self, task: Task, codebook: BlockCodebook, **room: Any) -> list[Array]:
+        answers = zip(*self._map(task, codebook, **room), strict=True)
         return codebook.xp.fetch(*map(codebook.xp.module.concatenate, answers))
 
     def block(self, rows: slice, codebook: BlockCodebook) -> DenseBlock:

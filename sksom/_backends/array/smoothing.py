@@ -8,6 +8,16 @@ from sksom._base.arrays import Arrays, Values, module_of
 from sksom._base.types import Array
 from sksom._model.grid import Neighborhood
 
+_FAINTEST_LISTED = 1e-4  # weight along one axis
+
+
+def extent_of(neighborhood: Neighborhood) -> tuple[int, int]:
+    """Return how many rows and columns of a neighbourhood are worth listing."""
+    rows = np.sum(neighborhood.row_weights > _FAINTEST_LISTED)
+    weights = neighborhood.col_weights[slice(None) if neighborhood.hexagonal else [1]]
+    cols = np.sum(weights.max(axis=0) > _FAINTEST_LISTED)
+    return min(int(rows), neighborhood.rows), min(int(cols), neighborhood.cols)
+
 
 def bands(neighborhood: Neighborhood, dtype: np.dtype) -> list[Array]:
     """Return the matrices that a `Smoother` takes."""
@@ -79,6 +89,23 @@ class Smoother:
             rows, sides = self._staggered
             out += (scale * rows[row])[:, :, None] * sides[row % 2, col][:, None]
         return out.reshape(len(units), -1)
+
+    def listed_around(
+        self, units: Values, extent: tuple[int, int], xp: Arrays
+    ) -> tuple[Values, Values]:
+        """Return the same as lists of the nearest units, and their weights."""
+        row, col = units // self._shape[1], units % self._shape[1]
+        all_rows = self._rows + self._staggered[0] if self._staggered else self._rows
+        to_rows = xp.smallest(-all_rows, extent[0])[row]
+        to_cols = xp.smallest(-self._cols, extent[1])[col]
+        down = row[:, None, None], to_rows[:, :, None]
+        across = col[:, None, None], to_cols[:, None]
+        weights = self._rows[down] * self._cols[across]
+        if self._staggered:
+            rows, sides = self._staggered
+            weights += rows[down] * sides[(down[0] % 2, *across)]
+        listed = (down[1] * self._shape[1] + across[1]).reshape(len(units), -1)
+        return listed, self.corrections[units] * weights.reshape(len(units), -1)
 
 
 def _times(grids: Values, cols: Values) -> Values:

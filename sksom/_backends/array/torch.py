@@ -1,7 +1,8 @@
 """Arrays on a torch device."""
 
-from collections.abc import Iterable
-from functools import cached_property
+import warnings
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
@@ -128,6 +129,25 @@ class TorchArrays:
         for start in range(0, len(X), block_rows):
             kept[start : start + block_rows] = self.put(X[start : start + block_rows])
         return kept
+
+
+@cache
+def fused_search(device: torch.device) -> Callable[..., tuple[Tensor, Tensor]] | None:
+    """Return `fused.nearest` if it runs. It needs TF32, Triton and a C compiler."""
+    if device.type != "cuda" or torch.cuda.get_device_capability(device)[0] < 8:
+        return None
+    try:
+        from triton.runtime import driver
+
+        from sksom._backends.array.fused import nearest
+
+        driver.active.get_current_target()  # this compiles Triton's own C module
+    except Exception as error:  # each missing tool raises another type
+        warnings.warn(
+            f"Triton does not run, so the search is slower: {error}", stacklevel=1
+        )
+        return None
+    return nearest
 
 
 def to_host(values: Tensor) -> Array:

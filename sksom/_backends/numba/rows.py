@@ -24,7 +24,7 @@ from sksom._density.kernels import fill_log_density, read_only_mixture
 from sksom._density.mixture import Mixture
 from sksom._density.scoring import dense_log_density
 from sksom._model.activities import Moments
-from sksom._model.energy import Objective, Sums
+from sksom._model.energy import Objective, Sums, variance_share
 from sksom._model.grid import Grid, Neighborhood
 from sksom._model.metric import METRICS
 
@@ -38,8 +38,6 @@ _MOMENT_ROWS = 8192
 _STEP_MOMENT_ROWS = 128
 _SORTED_ROWS = 2**19
 _CANDIDATES = 3  # for the energy's BMU
-# Under a root far neighbours count for less: candidates go by d² + 0.5 * their variance.
-_VARIANCE_SHARE = 0.5
 _OWN_ROWS_ONLY = Grid(1, 1).neighborhood(0)
 
 
@@ -297,7 +295,7 @@ class NumbaRows(StoredRows):
         points = (prototypes - center).astype(np.float64)
         points = np.column_stack([points, np.einsum("ij,ij->i", points, points)])
         points = _convolve(neighborhood, points) * corrections[:, None]
-        means, share = points[:, :-1], _VARIANCE_SHARE if self.metric.root else 1
+        means, share = points[:, :-1], variance_share(self.metric)
         variances = (points[:, -1] - np.einsum("ij,ij->i", means, means)).clip(0)
         points[:, -1] = np.sqrt(share * variances)
         smoothed, found = points.astype(self.dtype), []
