@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import make_blobs
 from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import StandardScaler
 
 from sksom import SOMOutlierDetector
 
@@ -52,6 +53,12 @@ def test_strays_beside_a_remote_mode_get_no_unit(rng):
     detector = fitted(X)
     assert detector.estimator_.prototypes_.max() < 5
     assert flagged(detector, X[1:6]) == 1
+
+
+def test_a_scaler_hides_no_new_flag_among_rare_ones(rng):
+    X = np.c_[rng.normal(size=(2500, 5)), rng.random((2500, 6)) < 0.003, np.zeros(2500)]
+    X = StandardScaler().fit(X[:2000]).transform(X)
+    assert flagged(fitted(X[:2000]), X[2000:] + np.eye(12)[11]) > 0.9
 
 
 def test_a_flag_that_never_changed_is_noticed_and_named(rng):

@@ -37,7 +37,8 @@ def column_scales(
     rare = ~constant & (moving < _RARE_SHARE)
     if rare.sum() >= _SEVERAL_COLUMNS:
         variances[rare] = variances[rare].clip(ranges[rare] ** 2)
-        variances[constant] = np.median(variances[rare])
+        # A scaler blows rare columns up, and leaves the constant ones as they are.
+        variances[constant] = min(np.median(variances[rare]), within.max())
         floors[constant] = _DISCRETE_VARIANCE * variances[constant]
     else:
         finest = np.sqrt(variances[~constant].min(initial=np.inf))
