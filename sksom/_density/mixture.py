@@ -12,7 +12,6 @@ from sksom._density.covariances import Covariances
 from sksom._density.pool import Pool
 from sksom._density.unit_stats import UnitStats
 
-_MOST_PRIOR_WEIGHT = 0.1  # of the one extra row that each unit has, taken together
 # Few units would vote on a missing value, and pass their noise on. Wider ones average
 # over a cluster, and light tails keep the other clusters out.
 _GATE_WIDTH = 3.5
@@ -96,10 +95,8 @@ class Mixture(NamedTuple):
             precisions[own] = diagonal / self.noise[unit] / self.scales**2
         if self.pool.limit < np.inf:
             residuals = rows - self.means[units]
-            odd = self.pool.distances(residuals, units) > self.pool.limit
-            errors[odd], precisions[odd] = self.pool.leave_one_out(
-                residuals[odd], units[odd]
-            )
+            odd = self.pool.distances(residuals) > self.pool.limit
+            errors[odd], precisions[odd] = self.pool.leave_one_out(residuals[odd])
         return errors, precisions
 
 
@@ -113,8 +110,7 @@ def build_mixture(stats: UnitStats, pool: Pool, covariances: Covariances) -> Mix
     degrees = 3.0 + n_features
     log_determinants = n_features * np.log(noise) + np.log1p(variances.T / noise).sum(0)
     log_determinants += 2 * np.log(scales).sum()
-    prior = min(1 / n_rows, _MOST_PRIOR_WEIGHT / n_units)
-    weights = stats.weights / stats.weights.sum() + prior
+    weights = stats.weights / stats.weights.sum() + 1 / n_rows  # Laplace's rule
     weights /= weights.sum()
     log_peaks = (
         np.log(weights)

@@ -67,11 +67,6 @@ class Pool(NamedTuple):
         return float(np.exp(first / count + _LIMIT_DEVIATIONS * variance**0.5))
 
     @property
-    def tolerances(self) -> Array:
-        """What distances are divided by: more than 1 for units that are wide throughout."""
-        return np.minimum(self.sizes, self.noise_sizes).clip(1)
-
-    @property
     def weights(self) -> Array:
         """One over the variance along each direction, and then over that in the others."""
         variances = self.variances + self.directions**2 @ self.floors
@@ -92,20 +87,20 @@ class Pool(NamedTuple):
         )
         return roots.T @ roots
 
-    def distances(self, residuals: Array, units: Array) -> Array:
+    def distances(self, residuals: Array) -> Array:
         """Return squared Mahalanobis distances of complete residuals."""
         scaled = (residuals / self.scales).astype(self.directions.dtype)
         along, squared = scaled @ self.directions.T, np.sum(scaled**2, axis=1)
-        return pooled_distances(along, squared, self.weights) / self.tolerances[units]
+        return pooled_distances(along, squared, self.weights)
 
-    def leave_one_out(self, residuals: Array, units: Array) -> tuple[Array, Array]:
+    def leave_one_out(self, residuals: Array) -> tuple[Array, Array]:
         """Return each value's error, and its precision, given its row's other values."""
         scaled, directions = residuals / self.scales, self.directions.astype(np.float64)
-        weights, outside = self.weights[:-1] - self.weights[-1], self.weights[-1]
+        weights, (outside,) = np.split(self.weights, [-1])
+        weights = weights - outside
         pulls = outside * scaled + (scaled @ directions.T * weights) @ directions
         diagonal = (outside + weights @ directions**2).clip(1e-12 * outside)
-        precisions = diagonal / self.scales**2 / self.tolerances[units, None]
-        return self.scales * pulls / diagonal, precisions
+        return self.scales * pulls / diagonal, diagonal / self.scales**2
 
 
 def pooled_distances(along: Values, squared: Values, weights: Values) -> Values:
@@ -144,7 +139,7 @@ def build_pool(
         return pool
     # In a stream, the new rows are held out of the past pool.
     judge, fresh = (past, np.full(len(units), past.judges)) if past else (pool, held_out)
-    distances = judge.distances(residuals[fresh], units[fresh]) / sample.known_share
+    distances = judge.distances(residuals[fresh]) / sample.known_share
     logs = np.log(distances.clip(1e-10))
     sums = np.array([len(logs), logs.sum(), logs @ logs])
     return pool._replace(log_sums=sums + (1 - share) * past.log_sums if past else sums)
@@ -173,8 +168,7 @@ def _residuals(stats: UnitStats, sample: Sample) -> Array:
     residuals = sample.rows - stats.means[units]
     lengths = np.einsum("ij,ij->i", residuals, residuals, dtype=np.float64) ** 0.5
     longest = _LONGEST_RESIDUAL * np.quantile(lengths, _USUAL_QUANTILE, method="lower")
-    # A lone row reaches half of the way to the next unit.
-    factors = np.where(alone, 0.5**2, counts / (counts - 1).clip(0.5)) ** 0.5
+    factors = np.where(alone, 1, counts / (counts - 1).clip(0.5)) ** 0.5
     if longest:
         factors *= longest / lengths.clip(longest)
     return residuals * factors[:, None]

@@ -35,10 +35,7 @@ def dense_log_density(
         fine.put, (means, 1 / mixture.scales, mixture.directions, mixture.axes)
     )
     if watches := pool.limit < np.inf:
-        pooled, weights, tolerances = (
-            fine.put(pool.directions),
-            *map(wide.put, (pool.weights, pool.tolerances)),
-        )
+        pooled, weights = fine.put(pool.directions), wide.put(pool.weights)
 
     def density(rows: Values, units: Values) -> Values:
         residuals = means[units]
@@ -53,7 +50,7 @@ def dense_log_density(
             found = pooled_distances(
                 wide.put(residuals[:, 0] @ pooled.T), squared[:, 0], weights
             )
-            scores -= mixture.log_excess(found / tolerances[units[:, 0]])
+            scores -= mixture.log_excess(found)
         return scores
 
     return density
@@ -87,5 +84,5 @@ def sparse_log_density(X: Any, candidates: Array, mixture: Mixture) -> Array:
     if pool.limit < np.inf:
         along = X @ pool.directions.T - (means @ pool.directions.T)[nearest]
         found = pooled_distances(along, squared[::count], pool.weights)
-        scores -= mixture.log_excess(found / pool.tolerances[nearest])
+        scores -= mixture.log_excess(found)
     return scores

@@ -11,8 +11,7 @@ from sksom._base.types import Array
 from sksom._density.low_rank import compress
 from sksom._density.projection import N_AXES, LeadingAxes, projected
 
-# A unit keeps all directions up to 128 features. Beyond, it keeps 128³ / features², and 16.
-_LEAST_RANK = 16
+_LEAST_RANK = 16  # a unit keeps min(features, max(128³ / features², 16)) directions
 _MOST_FACTOR_VALUES = 2**25  # of all units together
 PART_VALUES = 2**18  # in the rows and factors of units that are summed up together
 

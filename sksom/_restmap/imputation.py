@@ -53,7 +53,7 @@ def _pooled_excess(rows: Array, units: Array, mixture: Mixture, precision: Array
     if few.any():
         residuals = rows[few] - mixture.means[units[few]].astype(np.float64)
         fill_residuals(residuals, precision, with_covariance=False)
-        excess[few] = mixture.log_excess(mixture.pool.distances(residuals, units[few]))
+        excess[few] = mixture.log_excess(mixture.pool.distances(residuals))
     return excess
 
 
