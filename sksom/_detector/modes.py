@@ -11,7 +11,6 @@ from sksom._restmap.fitted_map import FittedMap
 
 _LINKING_ROWS = 2**16
 _LEAST_ROWS = 30  # to tell a mode's level from
-_QUANTILE = 0.2  # of their scores, at which the modes are aligned
 
 
 def find_modes(fitted: FittedMap, table: Table, labels: Array) -> Array | None:
@@ -34,5 +33,5 @@ def find_modes(fitted: FittedMap, table: Table, labels: Array) -> Array | None:
 def mode_levels(scores: Array, modes: Array, n_modes: int) -> Array:
     """Return how much higher each mode's rows score than the largest mode's."""
     by_mode = [scores[modes == mode] for mode in range(n_modes)]
-    levels = np.array([np.quantile(s if len(s) else scores, _QUANTILE) for s in by_mode])
+    levels = np.array([np.median(s if len(s) else scores) for s in by_mode])
     return levels - levels[0]
