@@ -1,6 +1,5 @@
 """The torch back end beside fastersom, on the best device that is present."""
 
-import argparse
 from functools import partial
 
 import torch
@@ -10,6 +9,8 @@ from benchmarks.speed import compare_fits
 from sksom._base.devices import find_device
 
 WORKLOADS = {
+    "mnist-10x10": (60_000, 784, 10),
+    "mnist-30x30": (60_000, 784, 30),
     "30x30": (500_000, 32, 30),
     "100x100": (500_000, 32, 100),
     "200x200": (5_000_000, 60, 200),
@@ -17,7 +18,7 @@ WORKLOADS = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = data.parser(__doc__)
     parser.add_argument("--device", default="auto")
     parser.add_argument(
         "--only", nargs="+", choices=WORKLOADS, help="on a CPU, 200x200 takes hours"
@@ -33,7 +34,10 @@ def main():
     print("| Workload | Library | Seconds | / sksom's | QE | TE |\n" + "|---" * 6 + "|")
     for name in args.only or WORKLOADS:
         n_rows, n_features, side = WORKLOADS[name]
-        rows = data.tall(n_rows, n_features)
+        if name.startswith("mnist"):
+            rows = data.images(args.data_dir, "mnist")[::2]
+        else:
+            rows = data.tall(n_rows, n_features)
         compare_fits(
             f"{n_rows:,} x {n_features}, {name}", *rows, side, libraries, args.seeds
         )

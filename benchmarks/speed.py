@@ -19,8 +19,8 @@ SLOW_LIBRARIES = {
 
 def compare_fits(workload, X, held_out, side, libraries, n_seeds=3):
     runs = {name: [] for name in libraries}
-    for fit in libraries.values():
-        fit(X[:2000], side, 0)
+    for name, fit in libraries.items():
+        fit(X[:20_000] if name in MAIN_LIBRARIES else X[:2000], side, 0)
     # The libraries take turns, so that a busy spell of the machine falls on all.
     for seed in range(n_seeds):
         for name, fit in libraries.items():
@@ -31,7 +31,7 @@ def compare_fits(workload, X, held_out, side, libraries, n_seeds=3):
     for name, results in runs.items():
         seconds, qe, te = np.median(results, axis=0)
         print(
-            f"| {workload} | {name} | {seconds:.2f} | {seconds / ours:.1f} "
+            f"| {workload} | {name} | {seconds:.3f} | {seconds / ours:.2f} "
             f"| {qe:.3f} | {te:.3f} |",
             flush=True,
         )
