@@ -16,6 +16,9 @@ SOURCES = {
     "BATTERY_NAME.data.gz and BATTERY_NAME.labels0.gz",
     "adbench": "the classical tables (.npz) from github.com/Minqi824/ADBench",
     "series/tep.npz": "Braatz's Tennessee Eastman files: d00 as train, *_te as test",
+    "series/asd.npz": "six servers of github.com/zhhlee/InterFusion, as train1, test1, "
+    "test_label1 and so on",
+    "series/nab.npz": "real series of github.com/numenta/NAB, each as values and labels",
     "skab": "the data folder of github.com/waico/SKAB",
     "tables/cytometry.npz": "the sample 68983.fcs of R's FlowSOM as X, its gates as y",
     "tables/penguins.csv": "the table of github.com/allisonhorst/palmerpenguins",
@@ -143,6 +146,21 @@ def tennessee_eastman(data_dir):
     """Return normal rows, and 22 runs. All but the first have a fault from row 160."""
     stored = np.load(located(data_dir, "series/tep.npz"))
     return stored["train"].astype(float), stored["test"].astype(float)
+
+
+def servers(data_dir):
+    """Yield each server's normal rows, its later rows, and which of those are faults."""
+    stored = np.load(located(data_dir, "series/asd.npz"))
+    for at in range(1, 7):
+        train, test = (stored[f"{part}{at}"].astype(float) for part in ("train", "test"))
+        yield train, test, stored[f"test_label{at}"] > 0
+
+
+def nab(data_dir):
+    """Yield the same for each series, with its first 30% to learn from."""
+    for series in np.load(located(data_dir, "series/nab.npz")).values():
+        train, test = np.split(series.astype(float), [round(0.3 * len(series))])
+        yield train[:, :1], test[:, :1], test[:, 1] > 0
 
 
 def skab(data_dir):

@@ -1,13 +1,12 @@
 """Novelty and outlier detection beside scikit-learn's detectors, all with defaults."""
 
 from collections import defaultdict
-from functools import partial
 
 import numpy as np
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.datasets import load_breast_cancer, load_digits, load_wine, make_blobs
 from sklearn.ensemble import IsolationForest
-from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.metrics import roc_auc_score
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
@@ -108,38 +107,6 @@ def false_alarms(data_dir):
             )
 
 
-def streamed(detector, X, size=20):
-    """Return each batch's alarms, raised before the detector sees it."""
-    alarms = []
-    for batch in np.split(X, range(size, len(X), size)):
-        alarms.append(detector.predict(batch))
-        detector.partial_fit(batch)
-    return np.concatenate(alarms)
-
-
-def pump(data_dir):
-    print("\nSKAB, all runs pooled, means of 3 seeds: F1, false alarms, missed faults")
-    runs = [(StandardScaler().fit(X[:400]).transform(X), f) for X, f in data.skab(data_dir)]
-    drifting = partial(SOMOutlierDetector, drift=True)
-    faults = np.concatenate([fault[400:] for _, fault in runs])
-    for name, kind, predict in [
-        ("SOMOutlierDetector", SOMOutlierDetector, SOMOutlierDetector.predict),
-        ("the same, drift=True", drifting, SOMOutlierDetector.predict),
-        ("the same, streaming", drifting, streamed),
-        ("IsolationForest", IsolationForest, IsolationForest.predict),
-    ]:
-        results = []
-        for seed in range(3):
-            found = [
-                predict(kind(random_state=seed).fit(X[:400]), X[400:]) for X, _ in runs
-            ]
-            alarms = np.concatenate(found) == -1
-            rates = alarms[~faults].mean(), 1 - alarms[faults].mean()
-            results.append([f1_score(faults, alarms), *rates])
-        f1, false, missed = np.mean(results, axis=0)
-        print(f"| {name} | {f1:.3f} | {false:.1%} | {missed:.1%} |", flush=True)
-
-
 def plant(data_dir):
     print("\nTennessee Eastman, all runs pooled: AUROC, and false alarms for 1% asked")
     X, runs = data.tennessee_eastman(data_dir)
@@ -186,7 +153,7 @@ def selection(data_dir):
 
 
 def main():
-    parts = [tables, images, speed, false_alarms, pump, plant, selection]
+    parts = [tables, images, speed, false_alarms, plant, selection]
     parts = {part.__name__: part for part in parts}
     parser = data.parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)

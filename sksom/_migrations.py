@@ -78,15 +78,18 @@ def upgrade_detector(state: State, version: int) -> State:
     if version < 3:
         state = upgrade_wrapper(state, version) | {"patience": None}
     if version < 3 and "_held_out" in state:
-        state["_stream"] = {
-            "regimes": [_regime_of_format_2(state)],
-            "alarms": np.zeros(0, bool),
-        }
+        state["_stream"] = {"regimes": [_regime_of_format_2(state)]}
     if version < 6:
         regimes = state["_stream"]["regimes"] if "_stream" in state else []
         state["drift"] = any(regime["scorer"].get("wander") for regime in regimes)
         for regime in regimes:
             regime["relevels"] = True
+    if version < 7:
+        state["window"] = None
+    if version < 7 and "_stream" in state:
+        # A running episode goes on.
+        running = np.sum(state["_stream"].pop("alarms", 0)) > 12
+        state["_stream"]["cusum"] = 20.0 * bool(running)
     return state
 
 

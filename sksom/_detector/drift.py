@@ -16,7 +16,7 @@ _TROUBLED = 0.4
 _UNIT_MEMORY_ROWS = 2000
 _UNIT_PRIOR_ROWS = 2
 _RELEVEL_ROWS = 100
-_LEVEL_ROWS = 1000  # the memory of each mode's running median
+_LEVEL_ROWS = 1000  # the memory of each mode's running median, and of each sensor's mean
 
 
 def count_alarms(
@@ -48,6 +48,12 @@ def follow_levels(regime: Regime, scores: Array, modes: Array) -> Regime:
     )
 
 
+def follow_surprise(regime: Regime, surprise: Array) -> Regime:
+    """Slow drift raises the mean little by little, and so begins no episode."""
+    step = np.sum(surprise - regime.surprise) / (len(surprise) + _LEVEL_ROWS)
+    return replace(regime, surprise=regime.surprise + float(step))
+
+
 def _releveled(regime: Regime, table: Table) -> Regime:
     """Compare the map's density with the former one, on rows that neither has seen."""
     if regime.shifts is None:
@@ -63,12 +69,11 @@ def _releveled(regime: Regime, table: Table) -> Regime:
     return replace(regime, scorer=scorer, former=None, shifts=None)
 
 
-def learn(regime: Regime, Xt: Any, table: Table) -> Regime:
-    """Let the map learn rows, given both as it takes them and as it reads them."""
+def learn(regime: Regime, table: Table) -> Regime:
     regime = _releveled(regime, table)
     # A copy learns, so that an interruption leaves the map as it was too.
     som: Any = unwrap(regime.estimator)[1]._snapshot()  # noqa: SLF001
-    estimator, scorer = with_map(regime.estimator, som.partial_fit(Xt)), regime.scorer
+    estimator, scorer = with_map(regime.estimator, som.partial_fit(table)), regime.scorer
     old, new = fitted_map(regime.estimator), som.__sksom_map__()
     if scorer.unit_modes is not None:
         # A mode that stays away loses units to the others.
@@ -83,5 +88,13 @@ def learn(regime: Regime, Xt: Any, table: Table) -> Regime:
         scorer = scorer._replace(guard=scorer.guard._replace(center=center))
     if regime.relevels and new.mixture is not old.mixture:
         regime = replace(regime, relevels=False, former=old.mixture, shifts=np.zeros(0))
-    n_rows = regime.n_rows + table.values.shape[0]
-    return replace(regime, estimator=estimator, scorer=scorer, n_rows=n_rows)
+    count, window = table.values.shape[0], regime.windowing
+    if window:
+        limits = window.limits.following(
+            regime.sensors(table), count / (count + _LEVEL_ROWS)
+        )
+        window = window._replace(limits=limits)
+    n_rows = regime.n_rows + count
+    return replace(
+        regime, estimator=estimator, scorer=scorer, n_rows=n_rows, windowing=window
+    )

@@ -1,7 +1,6 @@
 """The SOMOutlierDetector estimator."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -12,7 +11,6 @@ from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.metaestimators import available_if
 
 from sksom._base.callbacks import Watch, watching
-from sksom._base.devices import on_host
 from sksom._base.estimator import PublicModule, is_auto
 from sksom._base.sklearn_compat import Interval, StrOptions
 from sksom._base.table import Table
@@ -20,15 +18,25 @@ from sksom._base.threads import one_limit
 from sksom._base.types import Array
 from sksom._density.mixture import Mixture
 from sksom._density.pool import Pool
+from sksom._detector.blame import blame_shares
 from sksom._detector.calibration import Reference
+from sksom._detector.control_limits import ControlLimits
+from sksom._detector.episodes import episode_table
 from sksom._detector.expectation import expected_rows
-from sksom._detector.fit import Settings, fit_regime
-from sksom._detector.regime import Regime, Scorer, best_regimes
+from sksom._detector.fit import Settings, calibrated, fit_regime
+from sksom._detector.regime import (
+    Regime,
+    Scorer,
+    best_regimes,
+    by_regime,
+    in_context,
+    p_values_in,
+)
 from sksom._detector.remoteness import CenterGuard
-from sksom._detector.residuals import feature_shares
-from sksom._detector.stream import Batch, Stream, advance, begun
+from sksom._detector.stream import Stream, advance, started
 from sksom._detector.wander import Wander
-from sksom._input.containers import is_frame, like_frame, pick_rows
+from sksom._detector.window import Window
+from sksom._input.containers import column_labels, is_frame, like_frame
 from sksom._input.image_collections import Collection
 from sksom._input.tabular import as_checked, matrix_of
 from sksom._migrations import upgrade_detector
@@ -41,7 +49,6 @@ from sksom._wrapping.unwrap import (
     fitted_map,
     invert_preprocessing,
     last_step,
-    preprocess,
     unwrap,
     with_map,
 )
@@ -53,6 +60,7 @@ _MEMORY = 160  # times sqrt(n_samples): the rows that it remembers in a stream
 _LEAST_MEMORY = 2000
 # Times sqrt(n_samples): in dirty data, outliers must be too few to take a unit over.
 _DIRTY_UNITS = 0.3
+_LEAST_CALIBRATION_ROWS = 20
 
 
 def _can_stream(detector: "SOMOutlierDetector") -> bool:
@@ -84,8 +92,13 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
     criterion : {"density", "energy"}, default="density"
         The map's `score_samples`, or its `energy` as in the paper.
     drift : bool, default=False
-        True says that the rows are in order of time. They are then held out in runs, and
-        directions that drifted in them may go on drifting.
+        True says that the rows are in order of time, and that directions which drifted in
+        them may go on drifting. The threshold then comes from forward folds.
+    window : int or None, default=None
+        Says that the rows are in order of time, and judges each with this many before it:
+        those in X, and before them the last that `partial_fit` was given. A weak shift
+        then adds up, and a sensor that freezes or starts to jump is noticed. The threshold
+        comes from forward folds.
     patience : int or None, default=None
         In a stream, after how many rows a lasting new regime counts as normal. With None
         it stays flagged until `partial_fit` is told that it is `confirmed`.
@@ -124,6 +137,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         "criterion": [StrOptions({"density", "energy"})],
         "patience": [None, COUNT],
         "drift": ["boolean"],
+        "window": [None, COUNT],
     }
     _records: ClassVar = {
         "_stream": Stream,
@@ -132,6 +146,8 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         "reference": Reference,
         "guard": CenterGuard,
         "wander": Wander,
+        "windowing": Window,
+        "limits": ControlLimits,
         "former": Mixture,
         "pool": Pool,
     }
@@ -147,6 +163,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         false_alarm_rate: float = 0.05,
         criterion: str = "density",
         drift: bool = False,
+        window: int | None = None,
         patience: int | None = None,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -156,6 +173,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         self.false_alarm_rate = false_alarm_rate
         self.criterion = criterion
         self.drift = drift
+        self.window = window
         self.patience = patience
         self.random_state = random_state
 
@@ -164,7 +182,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         self._validate_params()
         rows = self._rows(X)
         with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
-            self._set_stream(Stream([self._first_regime(rows, watch)], np.zeros(0, bool)))
+            self._set_stream(Stream([self._first_regime(rows, watch)]))
         return self
 
     @available_if(_can_stream)
@@ -173,6 +191,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
     ) -> Self:
         """Follow the drift in a batch of new rows, of any size. Faults are not learned.
 
+        Rows wait until ten have come, and until it is clear that they begin no episode.
         A Pipeline's preprocessing stays as the first call fitted it.
 
         Parameters
@@ -198,32 +217,47 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
                 raise ValueError("A deep map cannot follow a stream of images. Call fit.")
             if not self.__sklearn_is_fitted__():
                 regime = self._first_regime(rows, watch)
-                regime = begun(regime, on_host(regime.fitted.read(rows).values))
-                self._set_stream(Stream([regime], np.zeros(0, bool)))
+                self._set_stream(started(regime, regime.fitted.read(rows)))
                 return self
-            if self.criterion != self._stream.regimes[0].scorer.criterion:
-                raise ValueError("criterion cannot change in a stream. Call fit instead.")
-            Xt = preprocess(self.estimator_, rows)
-            table = fitted_map(unwrap(self.estimator_)[1]).read(Xt)
-            if table.has_values.any():
-                regimes = [regime.at_rate(self._rate) for regime in self._stream.regimes]
-                with one_limit():
-                    stream = advance(
-                        self._stream._replace(regimes=regimes),
-                        Batch(
-                            pick_rows(Xt, table.has_values), table.take(table.has_values)
-                        ),
-                        self._later_regime,
-                        confirmed=confirmed,
-                        patience=self.patience,
-                    )
-                self._set_stream(stream)
+            stream = self._unchanged_stream()
+            stream = advance(
+                stream._replace(regimes=[r.at_rate(self._rate) for r in stream.regimes]),
+                fitted_map(self.estimator_).read(rows),
+                self._later_regime,
+                confirmed=confirmed,
+                patience=self.patience,
+            )
+            self._set_stream(stream)
+        return self
+
+    def calibrate(self, X: ArrayLike) -> Self:
+        """Set the threshold and the p-values anew from later normal rows, with no refit.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows that the map has not learned; with `window`, one stretch in order of time.
+            In a stream they calibrate the present regime.
+
+        Returns
+        -------
+        self
+        """
+        self._validate_params()
+        table, (present, *others) = self._read(X), self._unchanged_stream().regimes
+        if (count := table.has_values.sum()) < _LEAST_CALIBRATION_ROWS:
+            raise ValueError(
+                f"calibrate needs {_LEAST_CALIBRATION_ROWS} rows with values, got {count}."
+            )
+        regimes = [calibrated(present, table, self._rate), *others]
+        self._set_stream(self._stream._replace(regimes=regimes))
         return self
 
     def score_samples(self, X: ArrayLike) -> Array:
-        """Return each row's score by `criterion`; higher is more normal."""
-        regimes, (best, scores) = self._scored(self._read(X))
-        return scores + np.array([regimes[0].offset - r.offset for r in regimes])[best]
+        """Return each row's score, by `criterion` and `window`; higher is more normal."""
+        best, scores = self._scored(self._read(X))
+        offsets = np.array([regime.calibration.offset for regime in self._stream.regimes])
+        return scores + (offsets[0] - offsets)[best]
 
     def decision_function(self, X: ArrayLike) -> Array:
         """Return `score_samples` less `offset_`, which is negative for flagged rows."""
@@ -239,8 +273,33 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         Rows below `false_alarm_rate` are the flagged ones. For dirty data it is the share
         of the training rows. Far beyond the calibration rows it comes from a fitted tail.
         """
-        regimes, (best, scores) = self._scored(self._read(X))
-        return np.choose(best, [regime.reference.p_values(scores) for regime in regimes])
+        best, scores = self._scored(self._read(X))
+        return p_values_in(self._stream.regimes, best, scores)
+
+    def alarms(self, X: Any) -> Any:
+        """Return the episodes of flagged rows.
+
+        An episode ends with a row that is not flagged, or with `window` such rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        episodes : data frame of X's library, or of pandas for an array
+            "start" and "end" are the first and the last flagged row, by pandas' index or
+            else by position. "length" counts the rows from one to the other, and "p_value"
+            is their least. "features" names the feature with the most blame, and all that
+            have half as much.
+        """
+        table, regimes = self._read(X), self._stream.regimes
+        best, scores = self._scored(table)
+        flagged = scores < np.array([regime.calibration.offset for regime in regimes])[best]
+        p_values = p_values_in(regimes, best[flagged], scores[flagged])
+        shares = blame_shares(self._stream, table, flagged)
+        names, gap = self._feature_names(X), max(self._stream.window_size, 1)
+        return episode_table(X, np.flatnonzero(flagged), p_values, shares, names, gap)
 
     def score(self, X: ArrayLike, y: object = None) -> float:
         """Return the map's `score`, so that a search for its size needs no scorer."""
@@ -251,7 +310,8 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         """Return each feature's share of the blame for a row's score.
 
         A feature is blamed by how far it lies from what the row's other features lead to
-        expect, in squared deviations. So both sides of a broken relation are named.
+        expect, in squared deviations. So both sides of a broken relation are named. With
+        `window` the earlier rows count too, and so does a sensor that freezes or jumps.
 
         Parameters
         ----------
@@ -266,14 +326,9 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         units : ndarray of shape (n_samples,)
             Only with `return_units`.
         """
-
-        def shares_in(regime: Regime, table: Table) -> Array:
-            return feature_shares(
-                regime.fitted, regime.scorer.steadied(regime.fitted, table)
-            )
-
         table = self._read(X)
-        shares = self._as_features(self._by_regime(shares_in, table), X)
+        shares = blame_shares(self._stream, table, np.ones(table.values.shape[0], bool))
+        shares = self._as_features(shares, X)
         if not return_units:
             return shares
         return shares, fitted_map(self.estimator_).find_bmus(table).units[:, 0]
@@ -293,7 +348,7 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
             In X's own units if the preprocessing in `estimator` can be inverted, and else
             as the map receives them. A data frame keeps its column names and index.
         """
-        expected = self._by_regime(expected_rows, self._read(X))
+        expected = by_regime(self._stream.regimes, expected_rows, self._read(X))
         restored = invert_preprocessing(self.estimator_, expected, X)
         return self._as_features(expected, X) if restored is None else restored
 
@@ -313,7 +368,8 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         template = self._new_map(X, min(n_units, _MOST_UNITS), self._draw_seed())
         if self.estimator is None and isinstance(template, ReSTMap) and not dirty:
             template.forgetting_rate = 1 / max(_MEMORY * n_rows**0.5, _LEAST_MEMORY)
-        return template, Settings(self.criterion, self._rate, dirty, self.drift)
+        window = None if self.window is None else int(self.window)
+        return template, Settings(self.criterion, self._rate, dirty, self.drift, window)
 
     def _first_regime(self, X: Any, watch: Watch) -> Regime:
         template, settings = self._template(X)
@@ -334,36 +390,42 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         self._stream = stream
         self.estimator_, self.offset_ = (
             stream.regimes[0].estimator,
-            stream.regimes[0].offset,
+            stream.regimes[0].calibration.offset,
         )
 
     def _read(self, X: Any) -> Table:
         self._check_columns(X)
         return fitted_map(self.estimator_).read(X)
 
-    def _scored(self, table: Table) -> tuple[list[Regime], tuple[Array, Array]]:
+    def _unchanged_stream(self) -> Stream:
+        stream = self._stream
+        if self.criterion != stream.regimes[0].scorer.criterion:
+            raise ValueError("criterion cannot change in a stream. Call fit instead.")
+        if (self.window or 0) != stream.window_size:
+            raise ValueError("window cannot change in a stream. Call fit instead.")
+        return stream
+
+    def _scored(self, table: Table) -> tuple[Array, Array]:
+        """Return the regime in which each row is most normal, and the detector's score."""
         if (empty := table.empty) is not None:
             warnings.warn(
                 f"{empty.sum()} row(s) of X have no value at all, and count as normal.",
                 stacklevel=3,
             )
-        return self._stream.regimes, best_regimes(self._stream.regimes, table)
+        own, regimes = slice(-table.values.shape[0], None), self._stream.regimes
+        table = self._stream.after_context(table)
+        with one_limit():
+            best, scores = best_regimes(regimes, table)
+        return best[own], in_context(regimes, table, best, scores)[own]
 
-    def _by_regime(self, answer: Callable[[Regime, Table], Array], table: Table) -> Array:
-        """Answer for each row in the regime where it is most normal."""
-        regimes = self._stream.regimes
-        if len(regimes) == 1:
-            return answer(regimes[0], table)
-        best, result = best_regimes(regimes, table)[0], np.empty(table.values.shape)
-        for at in np.unique(best):
-            result[best == at] = answer(regimes[at], table.take(best == at))
-        return result
-
-    def _as_features(self, values: Array, X: Any) -> Any:
-        """Return values for the map's own features, as a frame if X is one."""
-        if not is_frame(X):
-            return values
+    def _feature_names(self, X: Any) -> list[Any]:
+        """Return the names of the map's own features."""
         changed = (
             unwrap(self.estimator_)[0] or not fitted_map(self.estimator_).keeps_columns
         )
-        return like_frame(values, X, feature_names(self.estimator_) if changed else None)
+        own = is_frame(X) and not changed
+        return list(column_labels(X)) if own else feature_names(self.estimator_)
+
+    def _as_features(self, values: Array, X: Any) -> Any:
+        """Return values for the map's own features, as a frame if X is one."""
+        return like_frame(values, X, self._feature_names(X)) if is_frame(X) else values

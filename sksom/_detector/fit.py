@@ -1,6 +1,8 @@
 """Fit a regime: a map without the odd rows, calibrated on rows that it has not seen."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,19 +10,27 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, clone
 
 from sksom._base.callbacks import Watch
+from sksom._base.devices import on_host
 from sksom._base.sampling import spread_evenly
 from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._detector.calibration import Reference, lowest_usual, quantile_slope
-from sksom._detector.held_out import cross_scores, deal_folds
+from sksom._detector.held_out import cross_scores, deal_folds, forward_edges, forward_scores
 from sksom._detector.modes import find_modes, mode_levels
-from sksom._detector.regime import Regime, Scorer, sparseness
+from sksom._detector.regime import Regime, Scorer, in_context, sparseness
 from sksom._detector.remoteness import CenterGuard, is_remote
 from sksom._detector.residuals import column_medians, squared_from_center
 from sksom._detector.wander import Wander, find_wander
+from sksom._detector.window import Window
 from sksom._input.containers import indexable_rows, pick_rows
 from sksom._restmap.fitted_map import FittedMap
-from sksom._wrapping.folds import N_FOLDS, Observations, runs_in_turn, with_every_column
+from sksom._wrapping.folds import (
+    MODE_ROWS,
+    N_FOLDS,
+    Observations,
+    runs_in_turn,
+    with_every_column,
+)
 from sksom._wrapping.unwrap import (
     fitted_map,
     is_frozen,
@@ -44,18 +54,17 @@ class Settings(NamedTuple):
     rate: float  # of false alarms, or of outliers in dirty data
     dirty: bool
     drift: bool
+    window: int | None
+
+    @property
+    def in_time(self) -> bool:
+        return self.drift or self.window is not None
 
 
 def fit_regime(template: BaseEstimator, X: Any, settings: Settings, watch: Watch) -> Regime:
     """Callbacks follow the fit of the map that stays."""
     n_rows, deep = X.shape[0], learns_an_encoder(template)
-    aside = np.zeros(n_rows, bool)
-    if deep and not settings.dirty and n_rows >= 2 * N_FOLDS:
-        # An encoder is too slow to refit, so one fold is set aside for good.
-        fold = np.flatnonzero(runs_in_turn(n_rows) == N_FOLDS // 2)
-        aside[
-            fold[spread_evenly(len(fold), round(_CALIBRATION_ALARMS / settings.rate))]
-        ] = True
+    aside = _set_aside(n_rows, settings) if deep else np.zeros(n_rows, bool)
     estimator, is_final = clone(template), deep or is_frozen(template)
     with watch.delegating(estimator) if is_final else nullcontext():
         fitted = fitted_map(estimator.fit(pick_rows(X, ~aside), None))
@@ -73,21 +82,65 @@ def fit_regime(template: BaseEstimator, X: Any, settings: Settings, watch: Watch
     if settings.dirty:
         squared = squared_from_center(fitted, table, column_medians(fitted, table))
         odd = is_remote(squared) | (squared > np.quantile(squared, 1 - settings.rate))
-        return _dirty_regime(without(odd), table, settings)
+        return _dirty_regime(without(odd), table, settings, odd)
+    regime = _clean_regime(unwrap(estimator)[1], table, settings, refits, without)
+    return replace(regime, n_rows=n_rows)
 
+
+def calibrated(regime: Regime, table: Table, rate: float) -> Regime:
+    """Return the regime with the distribution of some normal rows' scores."""
+    scores = regime.scorer.scores(regime.fitted, table)[0]
+    usual = table.has_values & (scores >= lowest_usual(scores[table.has_values]))
+    if window := regime.windowing:
+        sensors = np.where(usual[:, None], regime.sensors(table), np.nan)
+        together = window.scores(usual * window.standardized(scores), sensors)
+        window = window._replace(reference=Reference.from_scores(together[usual]))
+    reference = Reference.from_scores(scores[usual])
+    return replace(
+        regime, reference=reference, windowing=window, surprise=1.0
+    ).recalibrated(rate)
+
+
+def _set_aside(n_rows: int, settings: Settings) -> Array:
+    """An encoder is too slow to refit, so some rows are held out of it for good."""
+    aside, most = np.zeros(n_rows, bool), round(_CALIBRATION_ALARMS / settings.rate)
+    if settings.dirty or n_rows < 2 * N_FOLDS:
+        return aside
+    if settings.in_time:
+        aside[-min(n_rows // N_FOLDS, most) :] = True
+    else:
+        fold = np.flatnonzero(runs_in_turn(n_rows) == N_FOLDS // 2)
+        aside[fold[spread_evenly(len(fold), most)]] = True
+    return aside
+
+
+def _clean_regime(
+    som: BaseEstimator,
+    table: Table,
+    settings: Settings,
+    refits: bool,
+    without: Callable[[Array], BaseEstimator],
+) -> Regime:
+    """``som`` has seen all rows if it ``refits``, and ``without`` fits the final map."""
     rows, odd = table.take(table.has_values), np.zeros(len(table.has_values), bool)
     seen = Observations.of(rows)
-    scorer, scores = _held_out(unwrap(estimator)[1], rows, seen, settings, refits)
+    scorer, scores = _held_out(som, rows, seen, settings, refits)
     # However low it scores, a row that recurs is no outlier. The energy ranks rows badly.
     usual = (scores >= lowest_usual(scores)) | seen.recurring
     share = min(_ODD_SHARE, settings.rate) if settings.criterion == "density" else 0
     lowest = (scores < np.quantile(scores, share)) & ~seen.recurring
     odd[table.has_values] = (lowest | ~usual)[seen.of_rows]
     final = without(odd)
-    scorer = scorer.moved(fitted, fitted_map(final))
-    reference = Reference.from_scores(scores[usual])
+    scorer, normal = scorer.moved(fitted_map(som), fitted_map(final)), usual[seen.of_rows]
+
+    held_out, by_row = scores[usual], np.where(usual, scores, np.nan)[seen.of_rows]
+    if settings.in_time and refits:
+        forward = forward_scores(unwrap(final)[1], scorer, rows, normal)
+        if not np.isnan(forward).all():
+            held_out, by_row = forward[~np.isnan(forward)], forward
+    reference = Reference.from_scores(held_out)
     if refits:
-        chosen, first = np.zeros(len(seen.of_rows), bool), seen.first_rows[usual]
+        chosen, first = np.zeros(len(normal), bool), seen.first_rows[usual]
         chosen[first[spread_evenly(len(first), _CHECKED_ROWS)]] = True
         own = scorer.scores(fitted_map(final), rows.take(chosen))[0]
         reference = reference.flagging_at_most(settings.rate, own)
@@ -96,7 +149,25 @@ def fit_regime(template: BaseEstimator, X: Any, settings: Settings, watch: Watch
         guard = CenterGuard.beyond(scores[usual], rows.squared_from_center)
         scorer = scorer._replace(guard=guard)
     offset = reference.quantile(settings.rate)
-    return Regime(final, scorer, reference, settings.rate, offset, n_rows, _sparsest(table))
+    regime = Regime(
+        final, scorer, reference, settings.rate, offset, len(normal), _sparsest(table)
+    )
+    return replace(regime, windowing=_window(regime, rows, by_row, normal, settings))
+
+
+def _window(
+    regime: Regime, table: Table, scores: Array, normal: Array, settings: Settings
+) -> Window | None:
+    if settings.window is None:
+        return None
+    charted = regime.fitted.keeps_columns and not issparse(table.values)
+    sensors = regime.scorer.sensors(table) if charted else np.empty((len(scores), 0))
+    sensors[~normal] = np.nan
+    edges = forward_edges(len(scores))
+    window = Window.fit(settings.window, scores, sensors, edges, settings.rate)
+    if (wander := regime.scorer.wander) and charted:  # their levels are free to move
+        window.limits.deviations[wander.columns] = np.inf
+    return window
 
 
 def _held_out(
@@ -105,10 +176,12 @@ def _held_out(
     """Return a scorer that treats all normal rows alike, and the observations' scores."""
     fitted, scorer = fitted_map(som), Scorer(settings.criterion, np.zeros(1))
     units, by_density = fitted.labels(table), settings.criterion == "density"
+    if settings.in_time and fitted.keeps_columns:
+        scorer = scorer._replace(clocks=_clocks(table))
     if by_density and fitted.keeps_columns:
-        wander = _wander(fitted, table) if settings.drift else None
+        wander = _wander(fitted, table, scorer.clocks) if settings.drift else None
         scorer = scorer._replace(unit_modes=find_modes(fitted, table, units), wander=wander)
-    if refits and np.ptp(folds := deal_folds(seen, units, in_time=settings.drift)):
+    if refits and np.ptp(folds := deal_folds(seen, units)):
         scores = cross_scores(som, scorer, table, folds)
     else:
         scores = scorer.map_scores(fitted, scorer.steadied(fitted, table))
@@ -126,7 +199,9 @@ def _held_out(
     return scorer, scores - slope * lacking
 
 
-def _dirty_regime(estimator: BaseEstimator, table: Table, settings: Settings) -> Regime:
+def _dirty_regime(
+    estimator: BaseEstimator, table: Table, settings: Settings, odd: Array
+) -> Regime:
     """The threshold cuts off a share of the training rows themselves."""
     fitted = fitted_map(estimator)
     scorer = Scorer(settings.criterion, np.zeros(1))
@@ -136,25 +211,40 @@ def _dirty_regime(estimator: BaseEstimator, table: Table, settings: Settings) ->
         squared = squared_from_center(fitted, table, center)
         guard = CenterGuard.from_reference(scores, squared, center)
         scorer, scores = scorer._replace(guard=guard), guard.applied(scores, squared)
-    offset = float(np.quantile(scores, settings.rate))
-    reference = Reference.from_scores(scores).through(offset, settings.rate)
-    return Regime(
-        estimator,
-        scorer,
-        reference,
-        settings.rate,
-        offset,
-        len(scores),
-        _sparsest(table),
-    )
+    rate = settings.rate
+    reference, offset = _cutting_off(scores, rate)
+    regime = Regime(estimator, scorer, reference, rate, offset, len(odd), _sparsest(table))
+    if window := _window(regime, table, scores, ~odd, settings):
+        regime = replace(regime, windowing=window)
+        scores = in_context([regime], table, np.zeros(len(odd), np.intp), scores)
+        reference, offset = _cutting_off(scores, rate)
+        window = window._replace(reference=reference, offset=offset)
+    return replace(regime, windowing=window)
+
+
+def _cutting_off(scores: Array, share: float) -> tuple[Reference, float]:
+    offset = float(np.quantile(scores, share))
+    return Reference.from_scores(scores).through(offset, share), offset
 
 
 def _sparsest(table: Table) -> float:
     return float(np.quantile(sparseness(table), 0.9, method="higher"))
 
 
-def _wander(fitted: FittedMap, table: Table) -> Wander | None:
+def _clocks(table: Table) -> Array | None:
+    """Return the columns that moved often, and only one way. Later rows lie beyond them."""
+    if issparse(table.values):
+        return None
+    steps = np.diff(on_host(table.values).astype(table.dtype, copy=False), axis=0)
+    rises, falls = np.sum(steps > 0, axis=0), np.sum(steps < 0, axis=0)
+    clocks = (rises * falls == 0) & (rises + falls >= MODE_ROWS)
+    return np.flatnonzero(clocks) if clocks.any() and not clocks.all() else None
+
+
+def _wander(fitted: FittedMap, table: Table, clocks: Array | None) -> Wander | None:
     if issparse(table.values) or fitted.metric.spherical:
         return None
     some = table.thinned(max(_WANDER_VALUES // fitted.n_features, _LEAST_WANDER_ROWS))
-    return find_wander(fitted.dense(fitted.imputed(some)).astype(np.float64))
+    rows = fitted.dense(fitted.imputed(some)).astype(np.float64)
+    rows[:, [] if clocks is None else clocks] = 0
+    return find_wander(rows)

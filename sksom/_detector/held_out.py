@@ -1,16 +1,21 @@
 """Score rows with maps that have not seen them."""
 
+from itertools import pairwise
+
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from sksom._base.table import Table
 from sksom._base.types import Array
+from sksom._detector.modes import LEAST_MODE_ROWS
 from sksom._detector.regime import Scorer
 from sksom._wrapping.folds import MODE_ROWS, Observations, with_every_column
 from sksom._wrapping.unwrap import fitted_map
 
+_FORWARD_FOLDS = 3  # in the second half of a series
 
-def deal_folds(seen: Observations, units: Array, *, in_time: bool) -> Array:
+
+def deal_folds(seen: Observations, units: Array) -> Array:
     """Return each row's fold, given its BMU.
 
     A few strays on one unit would vouch for each other, so they are held out together.
@@ -18,7 +23,7 @@ def deal_folds(seen: Observations, units: Array, *, in_time: bool) -> Array:
     own = units[seen.first_rows]
     hits = np.bincount(own)
     small = hits < min(MODE_ROWS, len(own) / np.count_nonzero(hits) / 2)
-    together, folds = small[own] & ~seen.recurring, seen.folds(own, in_time=in_time)
+    together, folds = small[own] & ~seen.recurring, seen.folds(own)
     return np.where(together, small.cumsum()[own] % seen.n_folds, folds)[seen.of_rows]
 
 
@@ -30,4 +35,31 @@ def cross_scores(som: BaseEstimator, scorer: Scorer, table: Table, folds: Array)
         fitted = fitted_map(clone(som).fit(table.take(training).values, None))
         rows = scorer.steadied(fitted, table.take(folds == fold))
         scores[folds == fold] = scorer.map_scores(fitted, rows)
+    return scores
+
+
+def forward_edges(n_rows: int) -> Array:
+    """Return where the forward folds of a series start, and where the last one ends."""
+    shares = np.linspace(0.5, 1, _FORWARD_FOLDS + 1)
+    return np.unique(np.ceil(shares * n_rows).astype(np.intp))
+
+
+def forward_scores(
+    som: BaseEstimator, scorer: Scorer, table: Table, normal: Array
+) -> Array:
+    """Score each forward fold by a map of the ``normal`` rows before it; others get NaN.
+
+    So do the rows of a mode that had not yet come up: the final map knows it.
+    """
+    fitted = fitted_map(som)
+    places, scores = np.arange(len(normal)), np.full(len(normal), np.nan)
+    modes = scorer.modes(fitted, table)
+    for start, stop in pairwise(forward_edges(len(normal))):
+        earlier = normal & (places < start)
+        hits = np.bincount(modes[earlier], minlength=len(scorer.levels))
+        known = hits[modes] >= max(min(LEAST_MODE_ROWS, hits.max()), 1)
+        if (fold := normal & known & (places >= start) & (places < stop)).any():
+            rows = table.take(with_every_column(table, earlier)).values
+            past = fitted_map(clone(som).fit(rows, None))
+            scores[fold] = scorer.scores(fitted, table.take(fold), past)[0]
     return scores

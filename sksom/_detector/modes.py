@@ -10,7 +10,7 @@ from sksom._clustering.unit_graph import unit_graph
 from sksom._restmap.fitted_map import FittedMap
 
 _LINKING_ROWS = 2**16
-_LEAST_ROWS = 30  # to tell a mode's level from
+LEAST_MODE_ROWS = 30  # to tell a mode's level from
 
 
 def find_modes(fitted: FittedMap, table: Table, labels: Array) -> Array | None:
@@ -19,7 +19,7 @@ def find_modes(fitted: FittedMap, table: Table, labels: Array) -> Array | None:
     graph = unit_graph(fitted, table.thinned(_LINKING_ROWS), labels[some])
     pieces = separate_pieces(graph)
     sizes = np.bincount(pieces, graph.hits)
-    populated = np.argsort(-sizes, kind="stable")[: np.sum(sizes >= _LEAST_ROWS)]
+    populated = np.argsort(-sizes, kind="stable")[: np.sum(sizes >= LEAST_MODE_ROWS)]
     if len(populated) < 2:
         return None
     modes = np.full(len(sizes), -1)

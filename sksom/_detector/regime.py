@@ -1,10 +1,13 @@
 """A regime: one map of normal rows, with the calibration of its scores."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
+from sksom._base.devices import on_host
 from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._density.mixture import Mixture
@@ -12,6 +15,7 @@ from sksom._detector.calibration import Reference
 from sksom._detector.remoteness import CenterGuard
 from sksom._detector.residuals import squared_from_center
 from sksom._detector.wander import Wander
+from sksom._detector.window import Window
 from sksom._restmap.fitted_map import FittedMap
 from sksom._wrapping.unwrap import fitted_map
 
@@ -29,14 +33,16 @@ class Scorer(NamedTuple):
     most_sparseness: float = np.inf  # beyond which that slope is not known
     guard: CenterGuard | None = None
     wander: Wander | None = None
+    clocks: Array | None = None  # the columns of a series that only ever rose, or fell
 
-    def scores(self, fitted: FittedMap, table: Table) -> tuple[Array, Array]:
-        """Return each row's score and its mode."""
-        table = self.steadied(fitted, table)
+    def scores(
+        self, fitted: FittedMap, table: Table, past: FittedMap | None = None
+    ) -> tuple[Array, Array]:
+        """Return each row's score, perhaps under a map of the ``past``, and its mode."""
+        lacking = sparseness(table).clip(max=self.most_sparseness)
+        table = self.steadied(past or fitted, table)
         modes = self.modes(fitted, table)
-        scores = self.map_scores(fitted, table) - self.missing_slope * sparseness(
-            table
-        ).clip(max=self.most_sparseness)
+        scores = self.map_scores(past or fitted, table) - self.missing_slope * lacking
         scores -= (self.levels + self.log_shares(fitted))[modes]
         if self.guard:
             squared = squared_from_center(fitted, table, self.guard.center)
@@ -70,8 +76,20 @@ class Scorer(NamedTuple):
             levels=self.levels + self.log_shares(old) - moved.log_shares(new)
         )
 
+    def sensors(self, table: Table) -> Array:
+        """Return the values that get control charts."""
+        values = on_host(table.values)
+        values = np.array(values.toarray() if issparse(values) else values, np.float64)
+        if self.clocks is not None:
+            values[:, self.clocks] = np.nan
+        return values
+
     def steadied(self, fitted: FittedMap, table: Table) -> Table:
-        """Return the rows as they would be, had no column wandered off."""
+        """Return the rows without their clocks, and as if no column had wandered off."""
+        if self.clocks is not None:
+            values = fitted.dense(table)
+            values[:, self.clocks] = np.nan
+            table = Table(values, table.dtype, np.isnan(values).sum(axis=1))
         if self.wander is None:
             return table
         values = fitted.dense(table)
@@ -104,6 +122,7 @@ class Regime:
     n_rows: int  # that it has learned from
     sparsest: float = np.inf  # the `sparseness` that its training rows went up to
     n_rows_away: int = 0  # since the stream was last in it
+    surprise: float = 1.0  # the recent mean of -log p, outside episodes
     unit_alarms: Array | None = None  # each unit's recent alarms, and its recent rows
     # A regime that began in a stream keeps its first rows, to be fitted anew on more.
     first_rows: Any = None
@@ -113,16 +132,34 @@ class Regime:
     relevels: bool = False
     former: Mixture | None = None
     shifts: Array | None = None
+    windowing: Window | None = None  # then ``reference`` and ``offset`` serve the stream
 
     @property
     def fitted(self) -> FittedMap:
         fitted = fitted_map(self.estimator)
         return replace(fitted, mixture=self.former) if self.former else fitted
 
+    @property
+    def calibration(self) -> "Window | Regime":
+        """What holds the `reference` and the `offset` of the detector's answers."""
+        return self.windowing or self
+
     def at_rate(self, rate: float) -> "Regime":
-        if rate == self.rate:
-            return self
-        return replace(self, rate=rate, offset=self.reference.quantile(rate))
+        return self if rate == self.rate else self.recalibrated(rate)
+
+    def recalibrated(self, rate: float) -> "Regime":
+        window = self.windowing and self.windowing._replace(
+            offset=self.windowing.reference.quantile(rate)
+        )
+        return replace(
+            self, rate=rate, offset=self.reference.quantile(rate), windowing=window
+        )
+
+    def sensors(self, table: Table) -> Array:
+        charted = self.windowing and len(self.windowing.limits.means)
+        return (
+            self.scorer.sensors(table) if charted else np.empty((table.values.shape[0], 0))
+        )
 
 
 def sparseness(table: Table) -> Array:
@@ -135,7 +172,38 @@ def sparseness(table: Table) -> Array:
 
 
 def best_regimes(regimes: list[Regime], table: Table) -> tuple[Array, Array]:
-    """Return the regime in which each row is most normal, and its score there."""
+    """Return the regime in which each row is most normal, and its own score there."""
     scores = np.array([r.scorer.scores(r.fitted, table)[0] for r in regimes])
     best = np.argmax(scores - [[regime.offset] for regime in regimes], axis=0)
     return best, scores[best, np.arange(len(best))]
+
+
+def by_regime(
+    regimes: list[Regime], answer: Callable[[Regime, Table], Array], table: Table
+) -> Array:
+    """Answer for each row's features in the regime where the row is most normal."""
+    if len(regimes) == 1:
+        return answer(regimes[0], table)
+    best, result = best_regimes(regimes, table)[0], np.empty(table.values.shape)
+    for at in np.unique(best):
+        result[best == at] = answer(regimes[at], table.take(best == at))
+    return result
+
+
+def standardized(regimes: list[Regime], best: Array, scores: Array) -> Array:
+    return np.choose(
+        best, [r.windowing.standardized(scores) for r in regimes if r.windowing]
+    )
+
+
+def in_context(regimes: list[Regime], table: Table, best: Array, scores: Array) -> Array:
+    """Return the detector's scores, given the rows' own in their ``best`` regimes."""
+    if not regimes[0].windowing:
+        return scores
+    standard = standardized(regimes, best, scores)
+    found = [r.windowing.scores(standard, r.sensors(table)) for r in regimes if r.windowing]
+    return np.choose(best, found)
+
+
+def p_values_in(regimes: list[Regime], best: Array, scores: Array) -> Array:
+    return np.choose(best, [r.calibration.reference.p_values(scores) for r in regimes])

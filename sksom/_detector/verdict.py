@@ -1,75 +1,98 @@
-"""What a stream's regimes make of a batch: whose rows they are, and which are faults."""
+"""What a stream's regimes make of some rows: whose they are, and which are faults."""
 
-import math
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from sksom._base.table import Table
 from sksom._base.types import Array
-from sksom._detector.regime import Regime
+from sksom._detector.regime import Regime, in_context, p_values_in
 
-# An episode is a stretch of this many rows with far more alarms than were asked for.
-EPISODE_ROWS, _LEAST_EXCESS = 50, 0.2
-# A row is novel, and no false alarm, if it is this many times rarer than the threshold.
-_NOVEL = 25
+_NOVEL = 25  # a row is no false alarm if it is 25 times rarer than the threshold
+# Page's CUSUM of the surprise -log p, tuned to a doubling of its recent mean.
+_ALLOWANCE = 2 * np.log(2)
+_EPISODE_LIMIT = 20.0
+_LEAST_P = 1e-3  # so that three rows alone make no episode
 
 
 class Verdict(NamedTuple):
     """Arrays have a value for each row. Scores and modes are those in its owner."""
 
-    present: int  # the regime that the stream is in
     owners: Array  # the regime that each row belongs to
     scores: Array
     modes: Array
     flagged: Array  # by its owner
     alarms: Array  # flagged by every regime
     novel: Array  # and too rare for a false alarm
+    surprise: Array
+    cusum: Array
     in_episode: Array
-    alarming: bool  # the end of the batch has an episode's share of alarms
-    lasting: bool  # the rows before the batch had that
+
+    @property
+    def n_decided(self) -> int:
+        """The later rows may yet turn out to have begun an episode."""
+        decided = np.r_[True, self.in_episode | (self.cusum == 0)]
+        return int(np.flatnonzero(decided)[-1])
+
+    @property
+    def n_until_peak(self) -> int:
+        """The later rows only let the last episode fade."""
+        return int(np.flatnonzero(np.r_[True, self.cusum == _EPISODE_LIMIT])[-1])
+
+    def first(self, count: int) -> "Verdict":
+        return Verdict(*(field[:count] for field in self))
 
 
-def judge(regimes: list[Regime], table: Table, earlier_alarms: Array) -> Verdict:
+def judge(
+    regimes: list[Regime], table: Table, n_known: int = 0, cusum: float = 0
+) -> tuple[int, Verdict]:
+    """Return the regime that the stream is in, and a verdict on the rows after ``n_known``.
+
+    ``cusum`` is that of a running episode.
+    """
     found = [regime.scorer.scores(regime.fitted, table) for regime in regimes]
     scores, modes = map(np.array, zip(*found, strict=True))
-    flags: Array = scores < [[regime.offset] for regime in regimes]
+    rate, best = regimes[0].rate, np.argmax(scores - [[r.offset] for r in regimes], axis=0)
     # The p-values in units of the rate, so that 1 is each regime's threshold.
     rarity = np.array(
-        [r.reference.p_values(own) / r.rate for r, own in zip(regimes, scores, strict=True)]
+        [r.reference.p_values(s) for r, s in zip(regimes, scores, strict=True)]
     )
-    # Stay with the first regime, unless it flags much of the batch and another less.
-    share, flagged_shares = _episode_share(regimes[0]), flags.mean(axis=1)
-    present = int(flagged_shares.argmin()) if flagged_shares[0] > share else 0
+    rarity /= rate
+    novel = rarity.max(axis=0) < 1 / _NOVEL
+    if regimes[0].windowing:  # it sees what no single row shows, such as a frozen sensor
+        together = in_context(regimes, table, best, np.choose(best, scores))
+        novel |= p_values_in(regimes, best, together) < rate / _NOVEL
+    scores, modes, rarity, novel = (
+        a[..., n_known:] for a in (scores, modes, rarity, novel)
+    )
+    flags = novel | (scores < [[regime.offset] for regime in regimes])
+
+    # Stay with the first regime, unless it flags most rows and another fewer.
+    flagged_shares = flags.mean(axis=1)
+    present = int(flagged_shares.argmin()) if flagged_shares[0] > 0.5 else 0
     # A regime nearby accepts some false alarms, which does not show that it has returned.
     visited = np.any((rarity[present] < _NOVEL**-2) & (rarity > 1 / _NOVEL), axis=1)
     visited[present] = True
-    owners = np.where(visited[:, None], rarity, -1).argmax(axis=0)
-    alarms, novel = flags.min(axis=0), rarity.max(axis=0) < 1 / _NOVEL
-    owners[novel] = present
+    owners = np.where(novel, present, np.where(visited[:, None], rarity, -1).argmax(axis=0))
     own = owners, np.arange(len(owners))
-    return Verdict(
-        present,
-        owners,
-        scores[own],
-        modes[own],
-        flags[own],
-        alarms,
-        novel,
-        in_episode=_recent_share(np.r_[earlier_alarms, alarms], len(alarms)) > share,
-        alarming=alarms[-EPISODE_ROWS:].mean() > share,
-        lasting=earlier_alarms.sum() > EPISODE_ROWS * share,
+    surprise = -np.log(np.where(novel, 0, rate * rarity.max(axis=0)).clip(_LEAST_P))
+    # A regime of few rows is not sure of its p-values.
+    usual = regimes[present].surprise + regimes[present].n_rows ** -0.5
+    episodes = _episodes(surprise - _ALLOWANCE * usual, cusum)
+    alarms = flags.all(axis=0)
+    return present, Verdict(
+        owners, scores[own], modes[own], flags[own], alarms, novel, surprise, *episodes
     )
 
 
-def _episode_share(regime: Regime) -> float:
-    deviation = math.sqrt(regime.rate * (1 - regime.rate) / EPISODE_ROWS)
-    return regime.rate + max(_LEAST_EXCESS, 4 * deviation)
+def _episodes(steps: Array, start: float) -> tuple[Array, Array]:
+    """Return the CUSUM, and the rows of those of its excursions that reach the limit."""
 
+    def add(total: float, step: float) -> float:
+        return min(max(total + step, 0.0), _EPISODE_LIMIT)
 
-def _recent_share(alarms: Array, n_new: int) -> Array:
-    """Return the share of alarms around each of the last rows, a stretch at a time."""
-    totals = np.concatenate([[0], alarms.cumsum()])
-    stops = np.minimum((np.arange(n_new) // EPISODE_ROWS + 1) * EPISODE_ROWS, n_new)
-    ends = len(alarms) - n_new + stops
-    return (totals[ends] - totals[np.maximum(ends - EPISODE_ROWS, 0)]) / EPISODE_ROWS
+    sums = np.array([*accumulate(steps.tolist(), add, initial=start)])
+    excursions = np.cumsum(sums[:-1] == 0)
+    reaching = np.r_[0, excursions[sums[1:] == _EPISODE_LIMIT]]
+    return sums[1:], np.isin(excursions, reaching)

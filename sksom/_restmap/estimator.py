@@ -422,7 +422,8 @@ default="distances"
         resume = self.__sklearn_is_fitted__() and (stream or self.warm_start)
         earlier = self._checkpoint() if resume else None
         with self._all_or_nothing():
-            table = self._check(X, reset=not resume)
+            # A detector's stream passes the rows that this map has read.
+            table = X if isinstance(X, Table) else self._check(X, reset=not resume)
             if stream and earlier and not table.has_values.any():
                 self.labels_ = earlier.fitted.labels(table)
                 return self

@@ -58,20 +58,16 @@ class Observations(NamedTuple):
     def n_folds(self) -> int:
         return 2 if len(self.first_rows) > _AMPLE_ROWS else N_FOLDS
 
-    def folds(self, strata: Array, *, in_time: bool) -> Array:
-        """Return each observation's fold: in runs, or by values within each stratum."""
-        if in_time:
-            return runs_in_turn(len(strata), self.n_folds)[
-                self.first_rows.argsort().argsort()
-            ]
+    def folds(self, strata: Array) -> Array:
+        """Return each observation's fold, by values within each stratum."""
         folds = np.empty(len(strata), np.intp)
         folds[group_by_unit(strata, strata.max() + 1)[0]] = np.arange(len(strata))
         return folds % self.n_folds
 
 
-def runs_in_turn(n_rows: int, n_folds: int = N_FOLDS) -> Array:
+def runs_in_turn(n_rows: int) -> Array:
     """Return folds of whole runs, for rows that say much about the next."""
-    return np.arange(n_rows) * min(_RUNS, n_rows) // n_rows % n_folds
+    return np.arange(n_rows) * min(_RUNS, n_rows) // n_rows % N_FOLDS
 
 
 def with_every_column(table: Table, chosen: Array) -> Array:
