@@ -70,7 +70,7 @@ def _releveled(regime: Regime, table: Table) -> Regime:
 
 
 def learn(regime: Regime, table: Table) -> Regime:
-    regime = _releveled(regime, table)
+    regime, table = _releveled(regime, table), regime.scorer.stopped(table)
     # A copy learns, so that an interruption leaves the map as it was too.
     som: Any = unwrap(regime.estimator)[1]._snapshot()  # noqa: SLF001
     estimator, scorer = with_map(regime.estimator, som.partial_fit(table)), regime.scorer

@@ -304,7 +304,11 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
     def score(self, X: ArrayLike, y: object = None) -> float:
         """Return the map's `score`, so that a search for its size needs no scorer."""
         self._check_columns(X)
-        return float(self.estimator_.score(X))
+        if (present := self._stream.regimes[0]).scorer.clocks is None:
+            return float(self.estimator_.score(X))
+        return float(
+            present.fitted.log_density(present.scorer.stopped(self._read(X))).mean()
+        )
 
     def explain(self, X: Any, *, return_units: bool = False) -> Any:
         """Return each feature's share of the blame for a row's score.

@@ -43,7 +43,4 @@ def expected_rows(regime: Regime, table: Table) -> Array:
     if fitted.metric.spherical:
         extent = Extent.of(fitted.dense(filled), centered=fitted.metric.centered)
         expected = extent.given_to(expected)
-    expected = np.where(np.isnan(rows), filled.values, expected) + wandered
-    if scorer.clocks is not None:
-        expected[:, scorer.clocks] = given[:, scorer.clocks]
-    return expected
+    return np.where(np.isnan(rows), filled.values, expected) + wandered

@@ -22,7 +22,7 @@ from sksom._detector.remoteness import CenterGuard, is_remote
 from sksom._detector.residuals import column_medians, squared_from_center
 from sksom._detector.wander import Wander, find_wander
 from sksom._detector.window import Window
-from sksom._input.containers import indexable_rows, pick_rows
+from sksom._input.containers import indexable_rows, like_frame, pick_rows
 from sksom._restmap.fitted_map import FittedMap
 from sksom._wrapping.folds import (
     MODE_ROWS,
@@ -70,20 +70,27 @@ def fit_regime(template: BaseEstimator, X: Any, settings: Settings, watch: Watch
         fitted = fitted_map(estimator.fit(pick_rows(X, ~aside), None))
     table = fitted.read(pick_rows(X, aside) if aside.any() else X)
     refits = not is_final and table.has_values.sum() >= 3
+    clocks = _clocks(table) if settings.in_time and fitted.keeps_columns else None
+    scorer = Scorer(settings.criterion, np.zeros(1), clocks=clocks)
+    table = scorer.stopped(table)
 
     def without(odd: Array) -> BaseEstimator:
         if is_final:
             return estimator
         normal = with_every_column(table, table.has_values & ~(odd & refits))
         rows, som = indexable_rows(preprocess(estimator, X)), clone(last_step(estimator))
+        rows = rows if clocks is None else like_frame(table.values, rows)
         with watch.delegating(som):
             return with_map(estimator, som.fit(pick_rows(rows, normal), None))
 
+    som = unwrap(estimator)[1]
+    if clocks is not None and refits:
+        som = clone(som).fit(table.values, None)
     if settings.dirty:
         squared = squared_from_center(fitted, table, column_medians(fitted, table))
         odd = is_remote(squared) | (squared > np.quantile(squared, 1 - settings.rate))
-        return _dirty_regime(without(odd), table, settings, odd)
-    regime = _clean_regime(unwrap(estimator)[1], table, settings, refits, without)
+        return _dirty_regime(without(odd), scorer, table, settings, odd)
+    regime = _clean_regime(som, scorer, table, settings, refits, without)
     return replace(regime, n_rows=n_rows)
 
 
@@ -116,6 +123,7 @@ def _set_aside(n_rows: int, settings: Settings) -> Array:
 
 def _clean_regime(
     som: BaseEstimator,
+    scorer: Scorer,
     table: Table,
     settings: Settings,
     refits: bool,
@@ -124,7 +132,7 @@ def _clean_regime(
     """``som`` has seen all rows if it ``refits``, and ``without`` fits the final map."""
     rows, odd = table.take(table.has_values), np.zeros(len(table.has_values), bool)
     seen = Observations.of(rows)
-    scorer, scores = _held_out(som, rows, seen, settings, refits)
+    scorer, scores = _held_out(som, scorer, rows, seen, settings, refits)
     # However low it scores, a row that recurs is no outlier. The energy ranks rows badly.
     usual = (scores >= lowest_usual(scores)) | seen.recurring
     share = min(_ODD_SHARE, settings.rate) if settings.criterion == "density" else 0
@@ -171,15 +179,18 @@ def _window(
 
 
 def _held_out(
-    som: BaseEstimator, table: Table, seen: Observations, settings: Settings, refits: bool
+    som: BaseEstimator,
+    scorer: Scorer,
+    table: Table,
+    seen: Observations,
+    settings: Settings,
+    refits: bool,
 ) -> tuple[Scorer, Array]:
     """Return a scorer that treats all normal rows alike, and the observations' scores."""
-    fitted, scorer = fitted_map(som), Scorer(settings.criterion, np.zeros(1))
+    fitted = fitted_map(som)
     units, by_density = fitted.labels(table), settings.criterion == "density"
-    if settings.in_time and fitted.keeps_columns:
-        scorer = scorer._replace(clocks=_clocks(table))
     if by_density and fitted.keeps_columns:
-        wander = _wander(fitted, table, scorer.clocks) if settings.drift else None
+        wander = _wander(fitted, table) if settings.drift else None
         scorer = scorer._replace(unit_modes=find_modes(fitted, table, units), wander=wander)
     if refits and np.ptp(folds := deal_folds(seen, units)):
         scores = cross_scores(som, scorer, table, folds)
@@ -200,11 +211,10 @@ def _held_out(
 
 
 def _dirty_regime(
-    estimator: BaseEstimator, table: Table, settings: Settings, odd: Array
+    estimator: BaseEstimator, scorer: Scorer, table: Table, settings: Settings, odd: Array
 ) -> Regime:
     """The threshold cuts off a share of the training rows themselves."""
     fitted = fitted_map(estimator)
-    scorer = Scorer(settings.criterion, np.zeros(1))
     scores = scorer.map_scores(fitted, table)
     if settings.criterion == "density":
         center = column_medians(fitted, table)
@@ -232,19 +242,26 @@ def _sparsest(table: Table) -> float:
 
 
 def _clocks(table: Table) -> Array | None:
-    """Return the columns that moved often, and only one way. Later rows lie beyond them."""
+    """Return the medians of the columns that moved often and only one way, or else NaN.
+
+    All later rows lie beyond such a clock or counter, so it tells nothing about them.
+    """
     if issparse(table.values):
         return None
-    steps = np.diff(on_host(table.values).astype(table.dtype, copy=False), axis=0)
-    rises, falls = np.sum(steps > 0, axis=0), np.sum(steps < 0, axis=0)
-    clocks = (rises * falls == 0) & (rises + falls >= MODE_ROWS)
-    return np.flatnonzero(clocks) if clocks.any() and not clocks.all() else None
+    values = on_host(table.values).astype(table.dtype, copy=False)
+    rises, falls = (
+        np.sum(a, axis=0) for a in (values[1:] > values[:-1], values[1:] < values[:-1])
+    )
+    running = (rises * falls == 0) & (rises + falls >= MODE_ROWS)
+    if running.all() or not running.any():
+        return None
+    clocks = np.full(len(running), np.nan)
+    clocks[running] = np.nanmedian(values[:, running], axis=0)
+    return clocks
 
 
-def _wander(fitted: FittedMap, table: Table, clocks: Array | None) -> Wander | None:
+def _wander(fitted: FittedMap, table: Table) -> Wander | None:
     if issparse(table.values) or fitted.metric.spherical:
         return None
     some = table.thinned(max(_WANDER_VALUES // fitted.n_features, _LEAST_WANDER_ROWS))
-    rows = fitted.dense(fitted.imputed(some)).astype(np.float64)
-    rows[:, [] if clocks is None else clocks] = 0
-    return find_wander(rows)
+    return find_wander(fitted.dense(fitted.imputed(some)).astype(np.float64))

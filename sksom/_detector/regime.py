@@ -16,6 +16,7 @@ from sksom._detector.remoteness import CenterGuard
 from sksom._detector.residuals import squared_from_center
 from sksom._detector.wander import Wander
 from sksom._detector.window import Window
+from sksom._input.tabular import as_checked
 from sksom._restmap.fitted_map import FittedMap
 from sksom._wrapping.unwrap import fitted_map
 
@@ -33,14 +34,15 @@ class Scorer(NamedTuple):
     most_sparseness: float = np.inf  # beyond which that slope is not known
     guard: CenterGuard | None = None
     wander: Wander | None = None
-    clocks: Array | None = None  # the columns of a series that only ever rose, or fell
+    # The values at which a series' clocks are stopped, and NaN for all other columns.
+    clocks: Array | None = None
 
     def scores(
         self, fitted: FittedMap, table: Table, past: FittedMap | None = None
     ) -> tuple[Array, Array]:
         """Return each row's score, perhaps under a map of the ``past``, and its mode."""
-        lacking = sparseness(table).clip(max=self.most_sparseness)
         table = self.steadied(past or fitted, table)
+        lacking = sparseness(table).clip(max=self.most_sparseness)
         modes = self.modes(fitted, table)
         scores = self.map_scores(past or fitted, table) - self.missing_slope * lacking
         scores -= (self.levels + self.log_shares(fitted))[modes]
@@ -76,20 +78,20 @@ class Scorer(NamedTuple):
             levels=self.levels + self.log_shares(old) - moved.log_shares(new)
         )
 
+    def stopped(self, table: Table) -> Table:
+        """Return the rows with constants for their clocks."""
+        if self.clocks is None:
+            return table
+        values = np.where(np.isnan(self.clocks), _dense(table), self.clocks)
+        return as_checked(values.astype(table.dtype), training=False)
+
     def sensors(self, table: Table) -> Array:
         """Return the values that get control charts."""
-        values = on_host(table.values)
-        values = np.array(values.toarray() if issparse(values) else values, np.float64)
-        if self.clocks is not None:
-            values[:, self.clocks] = np.nan
-        return values
+        return _dense(self.stopped(table))
 
     def steadied(self, fitted: FittedMap, table: Table) -> Table:
-        """Return the rows without their clocks, and as if no column had wandered off."""
-        if self.clocks is not None:
-            values = fitted.dense(table)
-            values[:, self.clocks] = np.nan
-            table = Table(values, table.dtype, np.isnan(values).sum(axis=1))
+        """Return the rows as they would be, had no clock run and no column wandered off."""
+        table = self.stopped(table)
         if self.wander is None:
             return table
         values = fitted.dense(table)
@@ -160,6 +162,11 @@ class Regime:
         return (
             self.scorer.sensors(table) if charted else np.empty((table.values.shape[0], 0))
         )
+
+
+def _dense(table: Table) -> Array:
+    values = on_host(table.values)
+    return np.array(values.toarray() if issparse(values) else values, np.float64)
 
 
 def sparseness(table: Table) -> Array:

@@ -1,5 +1,6 @@
 """What a raw column holds, and how its cells become numbers or levels and back."""
 
+import importlib
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -9,7 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from sksom._base.types import Array
-from sksom._encoding.cells import Cells, codes_of
+from sksom._encoding.cells import Cells, cells_of_array, codes_of
 from sksom._encoding.text import (
     BLANKS,
     DATE_FORMS,
@@ -108,6 +109,13 @@ class ColumnType(NamedTuple):
             steps = np.rint(1000 * values.clip(-6e10, 2e11)).astype("timedelta64[ms]")
             return steps + np.datetime64(0, "ms") if self.kind == "date" else steps
         return values
+
+    def local(self, seconds: Array, library: str | None) -> Array:
+        """Return dates as a clock in the column's zone shows them. People live by that."""
+        if not (self.time_zone and library):
+            return seconds
+        zoned = self.series(self.restore(seconds), importlib.import_module(library))
+        return cells_of_array(zoned.dt.replace_time_zone(None).to_numpy(), None).values
 
     def series(self, values: Array, library: Any) -> Any:
         """Return restored values as a library's column, with their zone or their order."""

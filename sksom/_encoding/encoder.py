@@ -28,8 +28,10 @@ class TableEncoder(TransformerMixin, Stored):
     Every column gets a variance of 1: numbers, dates and ordered categories as one feature
     each, and other categories as a feature for each level. Numbers stay linear up to three
     robust deviations from their median, and are compressed from there to the end of the
-    training range. Missing values become NaN, which a map takes. An unknown level lies
-    apart from the known ones. Ids and free text are left out, with a warning.
+    training range. A timestamp adds its time of day and of the week, and a date that is
+    later than all in `fit` stays by the last. Missing values become NaN, which a map takes.
+    An unknown level lies apart from the known ones. Ids and free text are left out, with a
+    warning.
 
     Parameters
     ----------

@@ -23,16 +23,18 @@ class Coding(NamedTuple):
     column_type: ColumnType
     scaling: Scaling
 
-    def encode(self, cells: Cells) -> Array:
+    def encode(self, cells: Cells, library: str | None) -> Array:
         values = self.column_type.read(cells)
-        features = self.scaling.encode(values)
+        local = self.column_type.local(values, library) if self.scaling.cycles else None
+        features = self.scaling.encode(values, local)
         if self.scaling.n_levels:
             features[self.column_type.is_unknown(cells, values)] = self.scaling.unknown
         return features
 
     def feature_names(self, label: Any) -> list[str]:
         if not self.scaling.n_levels:
-            return [str(label)]
+            waves = (f"{c} {wave}" for c in self.scaling.cycles for wave in ("sin", "cos"))
+            return [str(label), *(f"{label} ({wave})" for wave in waves)]
         levels = self.column_type.levels[-self.scaling.width :]
         return [f"{label}={level}" for level in levels]
 
@@ -48,7 +50,7 @@ class TableCode(NamedTuple):
 
     def encode(self, X: Any) -> Array:
         pairs = zip(self.codings, self.columns(X), strict=True)
-        return np.hstack([coding.encode(cells) for coding, cells in pairs])
+        return np.hstack([coding.encode(cells, self.library) for coding, cells in pairs])
 
     def as_missing(self, features: Array) -> Array:
         """Return the features with NaN for unknown levels."""
@@ -110,18 +112,14 @@ def fit_code(X: Any, weights: Mapping[Any, Any]) -> tuple[TableCode, dict[Any, s
     for members, weight in groups:
         used = [at for at in members if at not in dropped]
         shares |= {at: weight / len(used) for at in used}
-    codings = []
+    codings, library = [], nw.get_native_namespace(X).__name__ if is_frame(X) else None
     for at in (at for at in positions if at not in dropped):
         n_levels = len(types[at].levels) * (types[at].kind == "category")
-        scaling = Scaling.fit(
-            types[at].read(columns[at]),
-            n_levels,
-            shares[at],
-            bounded=types[at].kind == "number",
-        )
+        values, kind = types[at].read(columns[at]), types[at].kind
+        local = types[at].local(values, library) if kind == "date" else None
+        scaling = Scaling.fit(values, n_levels, shares[at], kind == "number", local)
         codings.append(Coding(at, types[at], scaling))
     labels = [plain_label(label) for label in labels]
-    library = nw.get_native_namespace(X).__name__ if is_frame(X) else None
     reasons = {labels[at]: dropped[at] for at in sorted(dropped)}
     return TableCode(labels, library, codings), reasons
 
