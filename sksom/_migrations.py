@@ -87,6 +87,8 @@ def upgrade_detector(state: State, version: int) -> State:
     if version < 7:
         state["window"] = None
     if version < 7 and "_stream" in state:
+        for regime in state["_stream"]["regimes"]:
+            regime.pop("unit_alarms", None)
         # A running episode goes on.
         running = np.sum(state["_stream"].pop("alarms", 0)) > 12
         state["_stream"]["cusum"] = 20.0 * bool(running)

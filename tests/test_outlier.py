@@ -36,7 +36,7 @@ def test_the_false_alarm_rate_holds(n_rows, n_features, centers, criterion):
 def test_the_rate_holds_for_a_time_series(rng):
     series = lfilter([1], [1, -0.9], rng.normal(size=(6200, 8)), axis=0)[200:]
     detector = SOMOutlierDetector(drift=True, random_state=0).fit(series[:1000])
-    assert 0.02 < flagged(detector, series[1000:]) < 0.12
+    assert 0.01 < flagged(detector, series[1000:]) < 0.08
 
 
 def test_the_rate_holds_for_rows_recorded_twice(rng):

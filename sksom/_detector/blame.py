@@ -5,7 +5,7 @@ import numpy as np
 from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._detector.control_limits import moving_average
-from sksom._detector.regime import Regime, best_regimes, by_regime, standardized
+from sksom._detector.regime import Regime, answers, best_regimes, by_regime, standardized
 from sksom._detector.residuals import feature_shares
 from sksom._detector.stream import Stream
 
@@ -23,8 +23,10 @@ def blame_shares(stream: Stream, table: Table, chosen: Array) -> Array:
     needed = moving_average(chosen[::-1] * 1.0, stream.window_size)[::-1] > 0
     shares = np.zeros(table.values.shape)
     shares[needed] = by_regime(regimes, _own_shares, table.take(needed))
-    best, scores = best_regimes(regimes, table)
-    standard = standardized(regimes, best, scores)
+    standard = standardized(regimes, *best_regimes(regimes, table))
+    best = (
+        answers(regimes, table)[0] if len(regimes) > 1 else np.zeros(len(chosen), np.intp)
+    )
     found = [
         r.windowing.blame(standard, r.sensors(table), shares)
         for r in regimes

@@ -4,6 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import minimize_scalar
+from scipy.signal import correlate
+from scipy.stats import rankdata
 
 from sksom._base.types import Array
 
@@ -35,6 +37,18 @@ class Reference(NamedTuple):
         knots = scores[ranks - 1] - rounding * (2 - ranks / n_rows)
         return cls(knots, ranks / (n_rows + 1), float(max(scale, rounding)))
 
+    @classmethod
+    def from_series(cls, scores: Array) -> Self:
+        """Scores in order of time come in runs, and the future has its worst run to come.
+
+        So a conformal p-value counts one more run, and not just one more row.
+        """
+        plain, n_rows = cls.from_scores(scores), len(scores)
+        extra = _autocorrelation_time(scores) - 1
+        return plain._replace(
+            shares=(plain.shares * (n_rows + 1) + extra) / (n_rows + 1 + extra)
+        )
+
     def through(self, score: float, share: float) -> Self:
         """Return a distribution in which exactly this share lies below this score."""
         below = (self.scores < score) & (self.shares < share)
@@ -61,6 +75,13 @@ class Reference(NamedTuple):
     def quantile(self, share: float) -> float:
         below = self.tail_scale * min(np.log(share / self.shares[0]), 0)
         return float(np.interp(share, self.shares, self.scores) + below)
+
+
+def _autocorrelation_time(scores: Array) -> float:
+    """Return how many rows are worth one: 1 + 2 * the ranks' leading correlations."""
+    ranks = rankdata(scores) - (len(scores) + 1) / 2
+    sums = correlate(ranks, ranks)[len(ranks) - 1 :]
+    return 1 + 2 * float(sums[1 : np.argmax(sums <= 0)].sum() / (sums[0] or 1))
 
 
 def lowest_usual(scores: Array) -> float:

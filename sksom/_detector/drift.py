@@ -10,28 +10,8 @@ from sksom._base.types import Array
 from sksom._detector.regime import Regime
 from sksom._wrapping.unwrap import fitted_map, unwrap, with_map
 
-# A unit learns nothing while over 40% of its recent rows are flagged. The rest are then the
-# mildest of a recurring fault, and would lead the map on to the others.
-_TROUBLED = 0.4
-_UNIT_MEMORY_ROWS = 2000
-_UNIT_PRIOR_ROWS = 2
 _RELEVEL_ROWS = 100
-_LEVEL_ROWS = 1000  # the memory of each mode's running median, and of each sensor's mean
-
-
-def count_alarms(
-    regime: Regime, table: Table, flagged: Array, counted: Array
-) -> tuple[Regime, Array]:
-    """Count the alarms on each unit, and tell which rows fall on a troubled one."""
-    fitted = regime.fitted
-    units = fitted.find_bmus(table).units[:, 0]
-    tally = np.array(
-        [np.bincount(units, w, fitted.grid.n_units) for w in (flagged & counted, counted)]
-    )
-    if regime.unit_alarms is not None:
-        tally += regime.unit_alarms * (1 - 1 / _UNIT_MEMORY_ROWS) ** counted.sum()
-    troubled = tally[0] > _TROUBLED * (tally[1] + _UNIT_PRIOR_ROWS)
-    return replace(regime, unit_alarms=tally), troubled[units]
+_LEVEL_ROWS = 1000  # the memory of what a regime follows: levels, surprise and means
 
 
 def follow_levels(regime: Regime, scores: Array, modes: Array) -> Regime:

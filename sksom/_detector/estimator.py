@@ -27,9 +27,8 @@ from sksom._detector.fit import Settings, calibrated, fit_regime
 from sksom._detector.regime import (
     Regime,
     Scorer,
-    best_regimes,
+    answers,
     by_regime,
-    in_context,
     p_values_in,
 )
 from sksom._detector.remoteness import CenterGuard
@@ -191,7 +190,8 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
     ) -> Self:
         """Follow the drift in a batch of new rows, of any size. Faults are not learned.
 
-        Rows wait until ten have come, and until it is clear that they begin no episode.
+        Rows wait until it is clear that they begin no episode, and single ones until ten
+        have come.
         A Pipeline's preprocessing stays as the first call fitted it.
 
         Parameters
@@ -419,8 +419,8 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         own, regimes = slice(-table.values.shape[0], None), self._stream.regimes
         table = self._stream.after_context(table)
         with one_limit():
-            best, scores = best_regimes(regimes, table)
-        return best[own], in_context(regimes, table, best, scores)[own]
+            best, scores = answers(regimes, table)
+        return best[own], scores[own]
 
     def _feature_names(self, X: Any) -> list[Any]:
         """Return the names of the map's own features."""

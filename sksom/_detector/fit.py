@@ -17,7 +17,7 @@ from sksom._base.types import Array
 from sksom._detector.calibration import Reference, lowest_usual, quantile_slope
 from sksom._detector.held_out import cross_scores, deal_folds, forward_edges, forward_scores
 from sksom._detector.modes import find_modes, mode_levels
-from sksom._detector.regime import Regime, Scorer, in_context, sparseness
+from sksom._detector.regime import Regime, Scorer, sparseness
 from sksom._detector.remoteness import CenterGuard, is_remote
 from sksom._detector.residuals import column_medians, squared_from_center
 from sksom._detector.wander import Wander, find_wander
@@ -101,7 +101,7 @@ def calibrated(regime: Regime, table: Table, rate: float) -> Regime:
     if window := regime.windowing:
         sensors = np.where(usual[:, None], regime.sensors(table), np.nan)
         together = window.scores(usual * window.standardized(scores), sensors)
-        window = window._replace(reference=Reference.from_scores(together[usual]))
+        window = window._replace(reference=Reference.from_series(together[usual]))
     reference = Reference.from_scores(scores[usual])
     return replace(
         regime, reference=reference, windowing=window, surprise=1.0
@@ -226,7 +226,7 @@ def _dirty_regime(
     regime = Regime(estimator, scorer, reference, rate, offset, len(odd), _sparsest(table))
     if window := _window(regime, table, scores, ~odd, settings):
         regime = replace(regime, windowing=window)
-        scores = in_context([regime], table, np.zeros(len(odd), np.intp), scores)
+        scores = window.scores(window.standardized(scores), regime.sensors(table))
         reference, offset = _cutting_off(scores, rate)
         window = window._replace(reference=reference, offset=offset)
     return replace(regime, windowing=window)

@@ -12,7 +12,7 @@ from sksom._detector.regime import Scorer
 from sksom._wrapping.folds import MODE_ROWS, Observations, with_every_column
 from sksom._wrapping.unwrap import fitted_map
 
-_FORWARD_FOLDS = 3  # in the second half of a series
+_FORWARD_FOLDS = 2  # in the second half of a series
 
 
 def deal_folds(seen: Observations, units: Array) -> Array:

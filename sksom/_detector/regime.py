@@ -125,7 +125,6 @@ class Regime:
     sparsest: float = np.inf  # the `sparseness` that its training rows went up to
     n_rows_away: int = 0  # since the stream was last in it
     surprise: float = 1.0  # the recent mean of -log p, outside episodes
-    unit_alarms: Array | None = None  # each unit's recent alarms, and its recent rows
     # A regime that began in a stream keeps its first rows, to be fitted anew on more.
     first_rows: Any = None
     n_rows_calibrated: int = 0
@@ -181,8 +180,7 @@ def sparseness(table: Table) -> Array:
 def best_regimes(regimes: list[Regime], table: Table) -> tuple[Array, Array]:
     """Return the regime in which each row is most normal, and its own score there."""
     scores = np.array([r.scorer.scores(r.fitted, table)[0] for r in regimes])
-    best = np.argmax(scores - [[regime.offset] for regime in regimes], axis=0)
-    return best, scores[best, np.arange(len(best))]
+    return most_normal(scores, [regime.offset for regime in regimes])
 
 
 def by_regime(
@@ -203,13 +201,27 @@ def standardized(regimes: list[Regime], best: Array, scores: Array) -> Array:
     )
 
 
-def in_context(regimes: list[Regime], table: Table, best: Array, scores: Array) -> Array:
-    """Return the detector's scores, given the rows' own in their ``best`` regimes."""
-    if not regimes[0].windowing:
-        return scores
+def window_scores(regimes: list[Regime], table: Table, best: Array, scores: Array) -> Array:
+    """Return each regime's, from the rows' own scores in their ``best`` regimes."""
     standard = standardized(regimes, best, scores)
-    found = [r.windowing.scores(standard, r.sensors(table)) for r in regimes if r.windowing]
-    return np.choose(best, found)
+    return np.array(
+        [r.windowing.scores(standard, r.sensors(table)) for r in regimes if r.windowing]
+    )
+
+
+def answers(regimes: list[Regime], table: Table) -> tuple[Array, Array]:
+    """Return the same as `best_regimes`, but by the windows if there are any."""
+    best, scores = best_regimes(regimes, table)
+    if not regimes[0].windowing:
+        return best, scores
+    offsets = [regime.calibration.offset for regime in regimes]
+    return most_normal(window_scores(regimes, table, best, scores), offsets)
+
+
+def most_normal(scores: Array, offsets: list[float]) -> tuple[Array, Array]:
+    """Pick for each row the regime whose score is the farthest above its offset."""
+    best = np.argmax(scores.T - offsets, axis=1)
+    return best, scores[best, np.arange(len(best))]
 
 
 def p_values_in(regimes: list[Regime], best: Array, scores: Array) -> Array:

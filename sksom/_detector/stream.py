@@ -11,13 +11,13 @@ from sksom._base.devices import on_host
 from sksom._base.table import Table
 from sksom._base.threads import one_limit
 from sksom._base.types import Array
-from sksom._detector.drift import count_alarms, follow_levels, follow_surprise, learn
+from sksom._detector.drift import follow_levels, follow_surprise, learn
 from sksom._detector.regime import Regime, sparseness
 from sksom._detector.verdict import Verdict, judge
 from sksom._input.tabular import as_checked
 from sksom._restmap.fitted_map import FittedMap
 
-_BLOCK_ROWS = 10  # that are judged and learned together, which saves most of the time
+_BLOCK_ROWS = 10  # single rows are judged and learned together, which saves most time
 _LEAST_ROWS = 20  # for a regime to judge others
 _OPEN_ROWS = 50  # until which it may have missed a mode, and takes up single novel rows
 # It is fitted anew whenever its rows have doubled, and at these two sizes.
@@ -74,8 +74,8 @@ def advance(
         stream = _decided(stream, refit, False, patience).forgetting(0)
     before, rows = stream.n_waiting, _stacked(stream.latest, _values(table))
     stream = stream._replace(latest=rows, n_waiting=before + table.values.shape[0])
-    full = stream.n_waiting // _BLOCK_ROWS > before // _BLOCK_ROWS
-    if full or confirmed or _is_newborn(stream.regimes[0]):
+    due = stream.n_waiting > before + 1 or stream.n_waiting % _BLOCK_ROWS == 0
+    if due or confirmed or _is_newborn(stream.regimes[0]):
         return _decided(stream, refit, confirmed, patience)
     return stream
 
@@ -148,15 +148,14 @@ def _take_up(
         return replace(regime, n_rows_away=regime.n_rows_away + len(own))
     kept = learned = own & table.has_values
     if not trusted:
-        calm, flagged = kept & ~verdict.in_episode, verdict.flagged
-        regime, troubled = count_alarms(regime, table, flagged, calm)
+        calm = kept & ~verdict.in_episode
         # While a sensor is out, the map would fit the others too closely.
         usual = calm & (sparseness(table) <= regime.sparsest)
-        passed = usual & ~flagged
-        regime = follow_levels(regime, verdict.scores[passed], verdict.modes[passed])
+        learned = usual & ~verdict.flagged
+        regime = follow_levels(regime, verdict.scores[learned], verdict.modes[learned])
         regime = follow_surprise(regime, verdict.surprise[calm])
         # A calibration needs the false alarms too.
-        kept, learned = usual & ~verdict.novel, passed & ~troubled
+        kept = usual & ~verdict.novel
         if regime.first_rows is not None:
             kept |= calm & (regime.first_rows.shape[0] + own.cumsum() <= _OPEN_ROWS)
     if regime.first_rows is not None and kept.any():

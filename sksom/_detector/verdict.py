@@ -7,7 +7,7 @@ import numpy as np
 
 from sksom._base.table import Table
 from sksom._base.types import Array
-from sksom._detector.regime import Regime, in_context, p_values_in
+from sksom._detector.regime import Regime, most_normal, window_scores
 
 _NOVEL = 25  # a row is no false alarm if it is 25 times rarer than the threshold
 # Page's CUSUM of the surprise -log p, tuned to a doubling of its recent mean.
@@ -53,20 +53,18 @@ def judge(
     """
     found = [regime.scorer.scores(regime.fitted, table) for regime in regimes]
     scores, modes = map(np.array, zip(*found, strict=True))
-    rate, best = regimes[0].rate, np.argmax(scores - [[r.offset] for r in regimes], axis=0)
+    rate, offsets = regimes[0].rate, [regime.offset for regime in regimes]
     # The p-values in units of the rate, so that 1 is each regime's threshold.
     rarity = np.array(
         [r.reference.p_values(s) for r, s in zip(regimes, scores, strict=True)]
     )
     rarity /= rate
-    novel = rarity.max(axis=0) < 1 / _NOVEL
     if regimes[0].windowing:  # it sees what no single row shows, such as a frozen sensor
-        together = in_context(regimes, table, best, np.choose(best, scores))
-        novel |= p_values_in(regimes, best, together) < rate / _NOVEL
-    scores, modes, rarity, novel = (
-        a[..., n_known:] for a in (scores, modes, rarity, novel)
-    )
-    flags = novel | (scores < [[regime.offset] for regime in regimes])
+        together = window_scores(regimes, table, *most_normal(scores, offsets))
+        limits = [[r.calibration.reference.quantile(rate / _NOVEL)] for r in regimes]
+        rarity[together < limits] = 0
+    scores, modes, rarity = (values[:, n_known:] for values in (scores, modes, rarity))
+    flags, novel = rarity < 1, rarity.max(axis=0) < 1 / _NOVEL
 
     # Stay with the first regime, unless it flags most rows and another fewer.
     flagged_shares = flags.mean(axis=1)

@@ -39,7 +39,7 @@ class Window(NamedTuple):
             limits = ControlLimits.of(sensors[:start], size)
             excess[start:stop] = limits.excess(sensors[:stop], size)[start:].sum(axis=1)
         found = _combined(standard, excess, spike, size)[held_out]
-        limits, reference = ControlLimits.of(sensors, size), Reference.from_scores(found)
+        limits, reference = ControlLimits.of(sensors, size), Reference.from_series(found)
         return cls(
             size, median, deviation, spike, limits, reference, reference.quantile(rate)
         )
@@ -57,10 +57,9 @@ class Window(NamedTuple):
         blame = moving_average(shares * (-standard).clip(0)[:, None], self.size)
         blame += shares * (self.spike - standard).clip(0)[:, None]
         excess = self.limits.excess(sensors, self.size)
-        total = excess.sum(axis=1, keepdims=True)
-        blame[:, : excess.shape[1]] += excess * np.arcsinh(total) / total.clip(1e-100)
+        blame[:, : excess.shape[1]] += excess
         return blame
 
 
 def _combined(standard: Array, excess: Array, spike: float, size: int) -> Array:
-    return moving_average(standard, size) - (spike - standard).clip(0) - np.arcsinh(excess)
+    return moving_average(standard, size) - (spike - standard).clip(0) - excess
