@@ -38,7 +38,8 @@ def test_stored_models_answer_as_they_did_and_go_on_learning(version):
         assert_answers(model, X, answers)
         if isinstance(model, SOMOutlierDetector):
             before = model.estimator_.n_iter_
-            assert model.partial_fit(X).estimator_.n_iter_ > before
+            # The first file's rows are mostly outliers, and so an episode.
+            assert model.partial_fit(X, confirmed=version == 1).estimator_.n_iter_ > before
             assert np.sum(model.predict(X) == -1) <= np.sum(answers["predict"] == -1)
         elif hasattr(model, "partial_fit"):
             scores = model.partial_fit(X).score_samples(X)
@@ -53,6 +54,13 @@ def test_a_wide_map_answers_as_it_did_and_goes_on_learning(version):
     )
     assert_answers(som, X, answers, rtol=1e-5, atol=1e-5)
     assert som.partial_fit(X).score(X) > answers["score_samples"].mean()
+
+
+@pytest.mark.parametrize("version", range(7, FORMAT_VERSION + 1))
+def test_a_stored_window_answers_as_it_did(version):
+    stored = (FOLDER / f"format_{version}_series.pickle").read_bytes()
+    X, ((detector, answers),) = pickle.loads(stored)
+    assert_answers(detector, X, answers, atol=1e-9)
 
 
 def test_a_stored_detector_keeps_its_rate_when_its_density_is_built_anew():

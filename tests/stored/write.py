@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.base import clone
 from sklearn.datasets import load_digits, load_iris
+from sklearn.pipeline import make_pipeline
 
 from sksom import (
     ReSTMap,
@@ -39,6 +40,15 @@ def shallow():
     models = [som, SOMOutlierDetector(som), SOMClusterer(som, 3), SOMClassifier(som)]
     models += [SOMRegressor(som), SOMImputer(som), TableEncoder()]
     return pickled(X[::13], [clone(model).fit(X, y) for model in models])
+
+
+def series():
+    """A timestamp, a window, and rows that wait for a verdict."""
+    rng, hours = np.random.default_rng(0), np.arange(620)
+    X = np.column_stack([hours.astype("M8[h]").astype(object), rng.normal(size=620)])
+    som = make_pipeline(TableEncoder(), ReSTMap((2, 3)))
+    detector = SOMOutlierDetector(som, window=5, random_state=0).fit(X[:600])
+    return pickled(X[607:], [detector.partial_fit(X[600:607])])
 
 
 def wide():
@@ -82,6 +92,7 @@ if __name__ == "__main__":
         (".pickle", shallow),
         ("_wide.pickle", wide),
         ("_raw.pickle", raw),
+        ("_series.pickle", series),
         ("_deep.pickle.xz", deep),
     ]:
         with (
