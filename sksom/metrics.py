@@ -23,6 +23,7 @@ from sklearn.utils import (
     gen_batches,
 )
 
+from sksom._base.devices import on_host
 from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._encoding.encoder import TableEncoder
@@ -140,7 +141,7 @@ def purity_score(y_true: ArrayLike, y_pred: ArrayLike) -> float:
     >>> purity_score(["a", "a", "b", "b"], [0, 0, 0, 1])
     0.75
     """
-    classes, groups = column_or_1d(y_true), column_or_1d(y_pred)
+    classes, groups = column_or_1d(on_host(y_true)), column_or_1d(on_host(y_pred))
     check_consistent_length(classes, groups)
     table = contingency_matrix(classes, groups, sparse=True)
     return float(table.max(axis=0).sum() / len(classes))

@@ -11,7 +11,7 @@ from sklearn.datasets import make_blobs
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from sksom import ReSTMap, SOMClusterer, metrics
+from sksom import ReSTMap, SOMClassifier, SOMClusterer, SOMRegressor, metrics
 from sksom._backends.array import torch as torch_arrays
 from sksom._backends.engine import Engine, Placement
 from sksom._input.tabular import as_checked
@@ -139,6 +139,20 @@ def test_a_tensor_is_filled_on_its_device(on_torch, dtype):
     assert (filled.dtype, filled.device) == (dtype, tensor.device)
     assert_allclose(filled.double().numpy(force=True), som.impute(rows), 0.01, 0.01)
     assert tensor.isnan().any()
+
+
+def test_targets_and_a_start_may_be_tensors_too(device):
+    rows, y, weights = X[:200], X[:200, 0] > 0, np.arange(200.0)
+    placed = [torch.tensor(a, device=device) for a in (rows, y, weights)]
+    placed[0].requires_grad_()  # NumPy refuses that on any device
+    placed[2].requires_grad_()
+    for kind in (SOMClassifier, SOMRegressor):
+        model = kind(grid_shape=(2, 3), random_state=0)
+        expected = model.fit(rows, y).score(rows, y, weights)
+        assert model.fit(*placed[:2]).score(*placed) == pytest.approx(expected)
+    som = ReSTMap((2, 3), init=placed[0][:6], max_iter=0).fit(rows)
+    assert_array_equal(som.prototypes_, rows[:6])
+    assert metrics.purity_score(placed[1], placed[1]) == 1
 
 
 def test_a_device_without_float64_keeps_an_offset(monkeypatch):

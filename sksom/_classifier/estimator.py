@@ -11,6 +11,7 @@ from sklearn.utils import assert_all_finite, check_consistent_length, column_or_
 from sklearn.utils.multiclass import check_classification_targets
 
 from sksom._base.callbacks import watching
+from sksom._base.devices import on_host
 from sksom._base.estimator import PublicModule
 from sksom._base.types import Array
 from sksom._classifier.voting import Votes, fit_votes
@@ -152,6 +153,7 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         """Return the accuracy on the rows that have a label."""
         labels, labeled = self._known_labels(y)
         predicted = self.predict(X)
+        sample_weight = on_host(sample_weight)
         check_consistent_length(predicted, labeled, sample_weight)
         weights = None if sample_weight is None else np.asarray(sample_weight)[labeled]
         return float(accuracy_score(labels, predicted[labeled], sample_weight=weights))
@@ -160,7 +162,7 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         """Return the labels that are not the marker, and which rows have them."""
         if isinstance(y, list) and self.unlabeled is not None:
             y = np.array(y, object)  # or one text marker would turn all numbers into text
-        labels = column_or_1d(y, warn=True)
+        labels = column_or_1d(on_host(y), warn=True)
         labeled = ~_is_marker(labels, self.unlabeled)
         if len(labels) and not labeled.any():
             raise ValueError(f"No row has a label: all of y is {self.unlabeled!r}.")

@@ -111,7 +111,7 @@ def check_phases(phases: Any) -> tuple[float, float, float]:
 def check_initial_prototypes(
     init: ArrayLike, grid_shape: tuple[int, int], n_features: int, dtype: np.dtype
 ) -> Array:
-    prototypes = np.asarray(init, dtype=np.float64)
+    prototypes = np.asarray(on_host(init), dtype=np.float64)
     flat_shape = (grid_shape[0] * grid_shape[1], n_features)
     if prototypes.shape not in (flat_shape, (*grid_shape, n_features)):
         raise ValueError(

@@ -14,6 +14,7 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 from sksom._backends.array.host import NumpyArrays
 from sksom._backends.array.smoothing import Smoother
 from sksom._base.callbacks import watching
+from sksom._base.devices import on_host
 from sksom._base.estimator import PublicModule
 from sksom._base.table import Table
 from sksom._base.threads import Workers
@@ -101,7 +102,7 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, MapWrapper):
             )
         X, targets = (
             self._rows(X),
-            check_array(y, dtype=np.float64, ensure_2d=False, input_name="y"),
+            check_array(on_host(y), dtype=np.float64, ensure_2d=False, input_name="y"),
         )
         check_consistent_length(X, targets)
         with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
@@ -112,6 +113,12 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, MapWrapper):
             targets = targets.reshape(len(targets), -1)[table.has_values]
             self._fit_models(fitted, fitted.imputed(table.take(table.has_values)), targets)
         return self
+
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the R² of the predictions."""
+        return float(super().score(X, on_host(y), on_host(sample_weight)))
 
     def predict(self, X: ArrayLike) -> Array:
         """Return the targets, with as many axes as y had."""

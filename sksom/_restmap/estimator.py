@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sksom._backends.engine import Placement
 from sksom._base.callbacks import watching
+from sksom._base.devices import on_host
 from sksom._base.estimator import PublicModule
 from sksom._base.sklearn_compat import check_feature_names_in, output_config
 from sksom._base.table import Table
@@ -454,7 +455,7 @@ default="distances"
         if earlier:
             dtype = np.promote_types(dtype, earlier.fitted.prototypes.dtype)
         elif self.max_iter == 0 and not isinstance(self.init, str):
-            dtype = np.promote_types(dtype, working_dtype(np.asarray(self.init)))
+            dtype = np.promote_types(dtype, working_dtype(np.asarray(on_host(self.init))))
         engine = partial(self._placement.engine, METRICS[self.metric], dtype, training=True)
         past = None
         if earlier and stream:
