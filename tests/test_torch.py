@@ -90,6 +90,21 @@ def test_the_widest_rows_get_nearly_the_same_density(on_torch, rng):
     assert np.median(abs(ours - theirs)) < 0.05 * theirs[:1500].std()
 
 
+def test_a_device_is_asked_only_for_decompositions_that_it_batches(
+    on_torch, rng, monkeypatch
+):
+    shapes, eigh, qr = [], torch.linalg.eigh, torch.linalg.qr
+    monkeypatch.setattr(torch.linalg, "eigh", lambda a: shapes.append(a.shape) or eigh(a))
+    monkeypatch.setattr(torch.linalg, "qr", lambda a: qr(a) if a.ndim == 2 else None)
+    for module in ("row_groups", "covariances"):
+        monkeypatch.setattr(f"sksom._density.{module}.MOST_BATCHED", 5)
+    for n_features in (20, 60, 200, 400):
+        ReSTMap((4, 5), max_iter=2, **on_torch).fit(rng.normal(size=(1000, n_features)))
+    count, side, _ = np.max([shape for shape in shapes if len(shape) == 3], axis=0)
+    assert count <= 5
+    assert side <= 32
+
+
 def test_a_coarse_grid_gives_the_same_map(on_torch, monkeypatch):
     monkeypatch.setattr("sksom._restmap.train_config._COARSE_UNITS", 1)
     options = {"batch_size": 200, "max_iter": 4, "radius_end": 1.5, "random_state": 0}

@@ -8,7 +8,7 @@ import numpy as np
 from sksom._base.arrays import Arrays, Values, in_double
 from sksom._base.sampling import by_weight
 from sksom._base.types import Array
-from sksom._density.low_rank import compress, is_batched, main_directions
+from sksom._density.low_rank import MOST_BATCHED, compress, is_batched, main_directions
 from sksom._density.pool import Pool, scaled_axes
 from sksom._density.projection import projected
 from sksom._density.shrinkage import prior_rows
@@ -16,7 +16,6 @@ from sksom._density.unit_stats import UnitStats
 from sksom._model.metric import Metric
 
 _JUDGED_UNITS = 32  # in choosing the shrinkage
-_MOST_MATRICES = 2**14  # at once; cuSOLVER refuses twice as many
 
 
 class Covariances(NamedTuple):
@@ -104,7 +103,7 @@ def _in_parts(
         found, vectors = decompose(units)
         values[units], directions[units] = place.fetch(found, place.put(vectors))
 
-    size = min(place.block_values // (2 * width * min(width, 2 * rank)), _MOST_MATRICES)
+    size = min(place.block_values // (2 * width * min(width, 2 * rank)), MOST_BATCHED)
     if place.module is np:  # enough parts for the threads
         size = min(size, max(n_units // 4 + 1, 2**16 // width**2))
     list(place.map(task, n_units, max(size, 1)))

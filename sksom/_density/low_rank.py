@@ -10,6 +10,7 @@ from sksom._base.arrays import Values, diagonals_of, in_double, like, module_of
 from sksom._base.types import Array
 
 WIDEST_BATCHED = 32  # CUDA finds the eigenvectors of wider matrices one matrix at a time
+MOST_BATCHED = 2**14  # matrices at once; cuSOLVER refuses twice as many
 
 
 def is_batched(rank: int, width: int) -> bool:

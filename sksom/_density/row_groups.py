@@ -12,7 +12,7 @@ from sksom._base.copies import row_keys
 from sksom._base.indexing import group_by_unit
 from sksom._base.jit import kernel
 from sksom._base.types import Array
-from sksom._density.low_rank import exact_size
+from sksom._density.low_rank import MOST_BATCHED, exact_size
 from sksom._density.projection import projected
 from sksom._density.unit_stats import RowGroup, UnitStats
 
@@ -49,6 +49,7 @@ class Members:
             kinds = np.arange(len(units))
         elif rank < n_features:  # padding must not change how a unit's rows are compressed
             kinds += np.searchsorted([rank, exact_size(rank)], sizes)
+        kinds += np.arange(len(units)) // MOST_BATCHED
         return np.split(units, 1 + np.flatnonzero(np.diff(kinds))) if len(units) else []
 
     def padded(self, units: Array, most: int) -> Iterator[Padded]:
