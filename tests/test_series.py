@@ -233,6 +233,26 @@ def test_the_nights_load_at_the_evening_peak_is_odd_and_a_later_date_is_not(rng,
     assert np.mean(model.predict(later)[peak] == -1) > 0.9
 
 
+def test_an_estimated_date_stays_near_the_known_ones(rng):
+    X = pd.DataFrame({"t": pd.date_range("2010", periods=600, freq="h")})
+    X["meter"] = np.arange(600) + rng.normal(0, 5, 600)
+    detector = fitted(X, window=None, estimator=make_pipeline(TableEncoder(), ReSTMap()))
+    assert (detector.expected_values(X)["t"] - X["t"]).abs().max() < pd.Timedelta(days=5)
+
+
+def test_a_few_first_rows_set_no_limits_for_good():
+    X = np.random.default_rng(1).normal(size=(800, 5))
+    detector = SOMOutlierDetector(window=10, random_state=0).partial_fit(X[:20])
+    run(detector, X[20:500], 20)
+    assert flagged(detector, X[500:]) < 0.15
+
+
+def test_a_young_regime_keeps_its_calibration(rng):
+    detector = SOMOutlierDetector(random_state=0).partial_fit(rng.normal(size=(100, 3)))
+    offset = detector.calibrate(rng.normal(0, 1.2, (500, 3))).offset_
+    assert detector.partial_fit(rng.normal(size=(300, 3))).offset_ == offset
+
+
 def test_a_clock_is_expected_as_it_is_and_never_blamed(rng):
     X = pd.DataFrame({"hours": np.arange(900.0), "a": rng.normal(size=900)})
     detector = fitted(X[:600], estimator=make_pipeline(StandardScaler(), ReSTMap()))

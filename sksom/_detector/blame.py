@@ -20,9 +20,9 @@ def blame_shares(stream: Stream, table: Table, chosen: Array) -> Array:
 
     table = stream.after_context(table)
     chosen = np.r_[np.zeros(table.values.shape[0] - len(chosen), bool), chosen]
-    needed = moving_average(chosen[::-1] * 1.0, stream.window_size)[::-1] > 0
-    shares = np.zeros(table.values.shape)
-    shares[needed] = by_regime(regimes, _own_shares, table.take(needed))
+    needed = moving_average(chosen[::-1] * 1.0, stream.window_size + 1)[::-1] > 0
+    table, chosen = table.take(needed), chosen[needed]
+    shares = by_regime(regimes, _own_shares, table)
     standard = standardized(regimes, *best_regimes(regimes, table))
     best = (
         answers(regimes, table)[0] if len(regimes) > 1 else np.zeros(len(chosen), np.intp)

@@ -11,7 +11,8 @@ from sksom._detector.regime import Regime
 from sksom._wrapping.unwrap import fitted_map, unwrap, with_map
 
 _RELEVEL_ROWS = 100
-_LEVEL_ROWS = 1000  # the memory of what a regime follows: levels, surprise and means
+_LEVEL_ROWS = 1000  # the memory of each mode's running median, and of the mean surprise
+_CHART_ROWS = 300  # that of each sensor's mean, whose lag must stay within its limits
 
 
 def follow_levels(regime: Regime, scores: Array, modes: Array) -> Regime:
@@ -71,7 +72,7 @@ def learn(regime: Regime, table: Table) -> Regime:
     count, window = table.values.shape[0], regime.windowing
     if window:
         limits = window.limits.following(
-            regime.sensors(table), count / (count + _LEVEL_ROWS)
+            regime.sensors(table), count / (count + _CHART_ROWS)
         )
         window = window._replace(limits=limits)
     n_rows = regime.n_rows + count

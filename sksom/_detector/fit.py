@@ -103,9 +103,9 @@ def calibrated(regime: Regime, table: Table, rate: float) -> Regime:
         together = window.scores(usual * window.standardized(scores), sensors)
         window = window._replace(reference=Reference.from_series(together[usual]))
     reference = Reference.from_scores(scores[usual])
-    return replace(
-        regime, reference=reference, windowing=window, surprise=1.0
-    ).recalibrated(rate)
+    # Fitting a young regime anew would undo this.
+    regime = replace(regime, reference=reference, windowing=window, first_rows=None)
+    return replace(regime, surprise=1.0).recalibrated(rate)
 
 
 def _set_aside(n_rows: int, settings: Settings) -> Array:

@@ -13,6 +13,7 @@ _NOVEL = 25  # a row is no false alarm if it is 25 times rarer than the threshol
 # Page's CUSUM of the surprise -log p, tuned to a doubling of its recent mean.
 _ALLOWANCE = 2 * np.log(2)
 _EPISODE_LIMIT = 20.0
+_LEAST_WINDOWS = 20
 _LEAST_P = 1e-3  # so that three rows alone make no episode
 
 
@@ -61,8 +62,7 @@ def judge(
     rarity /= rate
     if regimes[0].windowing:  # it sees what no single row shows, such as a frozen sensor
         together = window_scores(regimes, table, *most_normal(scores, offsets))
-        limits = [[r.calibration.reference.quantile(rate / _NOVEL)] for r in regimes]
-        rarity[together < limits] = 0
+        rarity[together < [[_novel_window(regime)] for regime in regimes]] = 0
     scores, modes, rarity = (values[:, n_known:] for values in (scores, modes, rarity))
     flags, novel = rarity < 1, rarity.max(axis=0) < 1 / _NOVEL
 
@@ -82,6 +82,17 @@ def judge(
     return present, Verdict(
         owners, scores[own], modes[own], flags[own], alarms, novel, surprise, *episodes
     )
+
+
+def _novel_window(regime: Regime) -> float:
+    """Return the score below which a window is no false alarm.
+
+    A young regime has seen too few windows to tell, and must be free to learn more.
+    """
+    window, young = regime.windowing, regime.first_rows is not None
+    if not window or (young and regime.n_rows_calibrated < _LEAST_WINDOWS * window.size):
+        return -np.inf
+    return window.reference.quantile(regime.rate / _NOVEL)
 
 
 def _episodes(steps: Array, start: float) -> tuple[Array, Array]:

@@ -12,7 +12,8 @@ from sksom._encoding.timestamps import cycles_in, on_cycles
 _NORMAL_SPAN = 2.563
 # Beyond 3 deviations, z becomes 3 + log1p(log1p(z - 3)).
 _LINEAR_REACH = 3.0
-_LATER_SLOPE = 1e-4  # too little to make a later date odd, and enough to lead back to it
+_LATER_SLOPE = 1e-5  # too little to make a later date odd, and enough to lead back to it
+_FARTHEST_LATER = 8  # arcsinh of deviations; a feature beyond that is a model's estimate
 # Beside its cycles, or a map would be cut into periods, and the last would seem odd.
 _DATE_WEIGHT = 0.1
 _MOST_RANGES = 1e6  # beyond which a value is cut off, so that a map can take it
@@ -117,8 +118,11 @@ class Scaling(NamedTuple):
         z = encoded[:, 0] / self.factor + self.means[0]
         if self.reach is None:
             z = _expanded(z / _DATE_WEIGHT if self.cycles else z)
-            later = np.sinh(((z - self.latest) / _LATER_SLOPE).clip(0, 20))
-            return self.center + self.spread * (z.clip(max=self.latest) + later)
+            steps = (z - self.latest) / _LATER_SLOPE
+            later = (steps > 0) & (steps < _FARTHEST_LATER)
+            z[later] = self.latest + np.sinh(steps[later])
+            values = self.center + self.spread * z
+            return np.where(later, values.round(), values)
         ends = _compressed(self.reach)
         z = _expanded(z.clip(*ends)) * (z / np.where(z < 0, *ends)).clip(1)
         return self.center + self.spread * z
