@@ -44,6 +44,7 @@ from sksom._wrapping.unwrap import (
 _ODD_SHARE = 0.015  # of the rows, by their held-out scores, which the final map leaves out
 _CALIBRATION_ALARMS = 100  # to expect among the rows that a deep map is not trained on
 _MISSING_QUANTILE = 0.1  # of the scores, at which incomplete rows are aligned with others
+_LEAST_FORWARD_ROWS = 50  # fewer calibrate worse than the other folds do
 _CHECKED_ROWS = 2**14
 _WANDER_VALUES = 2**21
 _LEAST_WANDER_ROWS = 400
@@ -144,7 +145,7 @@ def _clean_regime(
     held_out, by_row = scores[usual], np.where(usual, scores, np.nan)[seen.of_rows]
     if settings.in_time and refits:
         forward = forward_scores(unwrap(final)[1], scorer, rows, normal)
-        if not np.isnan(forward).all():
+        if np.sum(~np.isnan(forward)) >= _LEAST_FORWARD_ROWS:
             held_out, by_row = forward[~np.isnan(forward)], forward
     reference = Reference.from_scores(held_out)
     if refits:

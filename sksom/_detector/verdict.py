@@ -75,8 +75,8 @@ def judge(
     owners = np.where(novel, present, np.where(visited[:, None], rarity, -1).argmax(axis=0))
     own = owners, np.arange(len(owners))
     surprise = -np.log(np.where(novel, 0, rate * rarity.max(axis=0)).clip(_LEAST_P))
-    # A regime of few rows is not sure of its p-values.
-    usual = regimes[present].surprise + regimes[present].n_rows ** -0.5
+    # A regime of few rows is not sure of its p-values: allow three standard errors.
+    usual = regimes[present].surprise + 3 / regimes[present].n_rows ** 0.5
     episodes = _episodes(surprise - _ALLOWANCE * usual, cusum)
     alarms = flags.all(axis=0)
     return present, Verdict(
