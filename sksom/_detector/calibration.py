@@ -13,6 +13,7 @@ from sksom._base.types import Array
 _TAIL_RANK = 10
 _TAIL_SCORES = 50
 _KNOTS = 200
+_LONGEST_RUN = 3  # windows; a day's cycle correlates for longer, but its alarms do not
 
 
 class Reference(NamedTuple):
@@ -38,13 +39,13 @@ class Reference(NamedTuple):
         return cls(knots, ranks / (n_rows + 1), float(max(scale, rounding)))
 
     @classmethod
-    def from_series(cls, scores: Array) -> Self:
+    def from_series(cls, scores: Array, window: int) -> Self:
         """Scores in order of time come in runs, and the future has its worst run to come.
 
         So a conformal p-value counts one more run, and not just one more row.
         """
         plain, n_rows = cls.from_scores(scores), len(scores)
-        extra = _autocorrelation_time(scores) - 1
+        extra = min(_autocorrelation_time(scores), _LONGEST_RUN * window) - 1
         return plain._replace(
             shares=(plain.shares * (n_rows + 1) + extra) / (n_rows + 1 + extra)
         )

@@ -102,7 +102,9 @@ def calibrated(regime: Regime, table: Table, rate: float) -> Regime:
     if window := regime.windowing:
         sensors = np.where(usual[:, None], regime.sensors(table), np.nan)
         together = window.scores(usual * window.standardized(scores), sensors)
-        window = window._replace(reference=Reference.from_series(together[usual]))
+        window = window._replace(
+            reference=Reference.from_series(together[usual], window.size)
+        )
     reference = Reference.from_scores(scores[usual])
     # Fitting a young regime anew would undo this.
     regime = replace(regime, reference=reference, windowing=window, first_rows=None)

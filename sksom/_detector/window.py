@@ -39,7 +39,10 @@ class Window(NamedTuple):
             limits = ControlLimits.of(sensors[:start], size)
             excess[start:stop] = limits.excess(sensors[:stop], size)[start:].sum(axis=1)
         found = _combined(standard, excess, spike, size)[held_out]
-        limits, reference = ControlLimits.of(sensors, size), Reference.from_series(found)
+        limits, reference = (
+            ControlLimits.of(sensors, size),
+            Reference.from_series(found, size),
+        )
         return cls(
             size, median, deviation, spike, limits, reference, reference.quantile(rate)
         )
