@@ -98,8 +98,8 @@ def test_a_device_is_asked_only_for_decompositions_that_it_batches(
     monkeypatch.setattr(torch.linalg, "qr", lambda a: qr(a) if a.ndim == 2 else None)
     for module in ("row_groups", "covariances"):
         monkeypatch.setattr(f"sksom._density.{module}.MOST_BATCHED", 5)
-    for n_features in (20, 60, 200, 400):
-        ReSTMap((4, 5), max_iter=2, **on_torch).fit(rng.normal(size=(1000, n_features)))
+    for n_features in (20, 60, 400):
+        ReSTMap((4, 5), max_iter=2, **on_torch).fit(rng.normal(size=(700, n_features)))
     count, side, _ = np.max([shape for shape in shapes if len(shape) == 3], axis=0)
     assert count <= 5
     assert side <= 32

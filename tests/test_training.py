@@ -65,7 +65,10 @@ def test_every_way_to_train_comes_close(digits, default_error, params):
         ("adam", 64, 10),
     ],
 )
-def test_a_stream_comes_close(digits, default_error, rng, solver, batch_rows, passes):
+def test_a_stream_comes_close(
+    digits, default_error, rng, monkeypatch, solver, batch_rows, passes
+):
+    monkeypatch.setattr("sksom._restmap.summary._STALE_SHARE", 0.5)  # the density is slow
     stream = np.vstack([rng.permutation(digits) for _ in range(passes)])
     som = feed(ReSTMap(solver=solver, random_state=0), stream, batch_rows)
     assert quantization_error(som, digits) < 1.1 * default_error
