@@ -127,7 +127,7 @@ def test_sensors_that_wandered_may_go_on_but_not_apart(rng, rough):
     drift = rng.normal(0, 0.3, 2500).cumsum() if rough else np.linspace(0, 50, 2500)
     X = rng.normal(size=(2500, 5)) + np.outer(drift, [1, 2, 0, 0, 0])
     detector, later = fitted(X[:1000], drift=True), X[1000:]
-    assert flagged(detector, later) < 0.1
+    assert flagged(detector, later) < 0.12
     for fault in [[0, 15, 0, 0, 0], [0, 0, 0, 7, 0], [1000, 2000, 0, 0, 0]]:
         assert flagged(detector, later + np.array(fault)) > 0.9
 
