@@ -15,6 +15,12 @@ from sklearn.datasets import load_digits
 from sksom._base.devices import find_device
 
 
+def pytest_configure(config):
+    # Triton reads this on import, and then runs its kernels with NumPy.
+    if config.option.markexpr != "gpu":
+        os.environ["TRITON_INTERPRET"] = "1"
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -1,7 +1,5 @@
 """The fused search and the estimated steps of large maps, against plain formulas."""
 
-import os
-
 import naive
 import numpy as np
 import pytest
@@ -17,9 +15,6 @@ from sksom._model.energy import Objective
 from sksom._model.grid import Grid
 from sksom._model.metric import METRICS
 
-if not torch.cuda.is_available():  # Triton then runs its kernels with NumPy
-    os.environ["TRITON_INTERPRET"] = "1"
-
 
 def open_rows(X, metric, weights, device, **options):
     xp = TorchArrays(X.dtype, torch.device(device))
@@ -32,8 +27,6 @@ def open_rows(X, metric, weights, device, **options):
 )
 def test_the_fused_search_is_the_plain_one(device, rng, metric, n_features, scale):
     fused = pytest.importorskip("sksom._backends.array.fused")
-    if device == "cpu" and torch.cuda.is_available():
-        pytest.skip("Triton compiles for the GPU")
     X, weights = scale * rng.normal(1, size=(300, n_features)), rng.uniform(0, 2, 300)
     prototypes = naive.directions(scale * rng.normal(1, size=(150, n_features)), metric)
     d = naive.distances(naive.directions(X, metric), prototypes, metric)
