@@ -78,7 +78,7 @@ def judge(
     # A regime of few rows is not sure of its p-values: allow three standard errors.
     usual = regimes[present].surprise + 3 / regimes[present].n_rows ** 0.5
     episodes = _episodes(surprise - _ALLOWANCE * usual, cusum)
-    alarms = flags.all(axis=0)
+    alarms = flags.min(axis=0)
     return present, Verdict(
         owners, scores[own], modes[own], flags[own], alarms, novel, surprise, *episodes
     )
