@@ -41,6 +41,15 @@ def parser(description):
     return parser
 
 
+def run_parts(parts, description):
+    """Run the functions that --only names, or all, on the data folder."""
+    by_name, options = {part.__name__: part for part in parts}, parser(description)
+    options.add_argument("--only", nargs="+", choices=by_name, default=by_name)
+    args = options.parse_args()
+    for name in args.only:
+        by_name[name](args.data_dir)
+
+
 def located(data_dir, name):
     if not (data_dir / name).exists():
         raise SystemExit(f"{data_dir / name} is missing. It holds {SOURCES[name]}.")

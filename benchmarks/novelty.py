@@ -154,12 +154,7 @@ def selection(data_dir):
 
 def main():
     parts = [tables, images, speed, false_alarms, plant, selection]
-    parts = {part.__name__: part for part in parts}
-    parser = data.parser(__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    args = parser.parse_args()
-    for name in args.only:
-        parts[name](args.data_dir)
+    data.run_parts(parts, __doc__)
 
 
 if __name__ == "__main__":

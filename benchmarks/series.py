@@ -176,12 +176,7 @@ def one_row(data_dir):
 
 def main():
     parts = [plant, first_servers, other_servers, nab, pump, stream, one_row]
-    parts = {part.__name__: part for part in parts}
-    parser = data.parser(__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    args = parser.parse_args()
-    for name in args.only:
-        parts[name](args.data_dir)
+    data.run_parts(parts, __doc__)
 
 
 if __name__ == "__main__":
