@@ -84,13 +84,13 @@ def fit_regime(template: BaseEstimator, X: Any, settings: Settings, watch: Watch
         with watch.delegating(som):
             return with_map(estimator, som.fit(pick_rows(rows, normal), None))
 
-    som = unwrap(estimator)[1]
-    if clocks is not None and refits:
-        som = clone(som).fit(table.values, None)
     if settings.dirty:
         squared = squared_from_center(fitted, table, column_medians(fitted, table))
         odd = is_remote(squared) | (squared > np.quantile(squared, 1 - settings.rate))
         return _dirty_regime(without(odd), scorer, table, settings, odd)
+    som = unwrap(estimator)[1]
+    if clocks is not None and refits:
+        som = clone(som).fit(table.values, None)
     regime = _clean_regime(som, scorer, table, settings, refits, without)
     return replace(regime, n_rows=n_rows)
 
