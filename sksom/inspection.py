@@ -9,10 +9,8 @@ named "column=level". A column of 0 and 1 has its means.
 The result is a frame of X's library, and of pandas for an array.
 """
 
-import importlib
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import BaseEstimator
 
@@ -25,7 +23,7 @@ from sksom._describing.traits import (
     traits_of,
     without_repeats,
 )
-from sksom._input.containers import is_frame, new_frame
+from sksom._input.containers import library_for, new_frame
 from sksom._wrapping.unwrap import fitted_map
 
 __all__ = ["describe_clusters", "describe_units"]
@@ -89,9 +87,7 @@ def describe_clusters(estimator: BaseEstimator, X: Any) -> Any:
 
 def _table(leading: dict[str, Array], traits: list[Trait], X: Any) -> Any:
     """The first of the leading columns is the index, where the library has one."""
-    library = (
-        nw.get_native_namespace(X) if is_frame(X) else importlib.import_module("pandas")
-    )
+    library = library_for(X)
     columns: dict[str, Any] = dict(leading)
     for trait in traits:
         name, column_type = trait.name, trait.column.column_type

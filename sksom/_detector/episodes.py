@@ -1,13 +1,11 @@
 """A table of the stretches of flagged rows."""
 
-import importlib
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from sksom._base.types import Array
-from sksom._input.containers import is_frame, is_pandas, new_frame
+from sksom._input.containers import is_pandas, library_for, new_frame
 
 
 def episode_table(
@@ -32,9 +30,7 @@ def episode_table(
         "p_value": np.minimum.reduceat(p_values, firsts),
         "features": np.array(blamed, str),
     }
-    library = (
-        nw.get_native_namespace(X) if is_frame(X) else importlib.import_module("pandas")
-    )
+    library = library_for(X)
     table = new_frame(list(columns.values()), list(columns), library)
     if is_pandas(X):
         index = X.index.to_flat_index()

@@ -1,5 +1,6 @@
 """Tell containers apart, pick their rows, and make others like them."""
 
+import importlib
 import sys
 from typing import Any
 
@@ -119,6 +120,11 @@ def like_frame(values: Array, X: Any, names: Any = None) -> Any:
     if is_pandas(X):
         return library.DataFrame(values, X.index, names)
     return nw.from_numpy(values, list(names), backend=library).to_native()
+
+
+def library_for(X: Any) -> Any:
+    """Return the library of a table about X: its own, or pandas if X is no frame."""
+    return nw.get_native_namespace(X) if is_frame(X) else importlib.import_module("pandas")
 
 
 def new_series(values: Array, library: Any) -> nw.Series:
