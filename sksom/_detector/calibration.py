@@ -4,7 +4,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.signal import correlate
 from scipy.stats import rankdata
 
 from sksom._base.types import Array
@@ -81,7 +80,7 @@ class Reference(NamedTuple):
 def _autocorrelation_time(scores: Array) -> float:
     """Return how many rows are worth one: 1 + 2 * the ranks' leading correlations."""
     ranks = rankdata(scores) - (len(scores) + 1) / 2
-    sums = correlate(ranks, ranks)[len(ranks) - 1 :]
+    sums = np.fft.irfft(abs(np.fft.rfft(ranks, 2 * len(ranks))) ** 2)[: len(ranks)]
     return 1 + 2 * float(sums[1 : np.argmax(sums <= 0)].sum() / (sums[0] or 1))
 
 
