@@ -3,7 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
+from sksom._base.devices import on_host
 from sksom._base.sampling import spread_evenly
 from sksom._base.types import Array
 
@@ -34,6 +36,11 @@ class Table(NamedTuple):
     def has_values(self) -> Array:
         """Which rows have any value. Training ignores the others."""
         return np.ones(self.values.shape[0], bool) if self.empty is None else ~self.empty
+
+    def dense(self) -> Array:
+        """Return a copy of the values as a floating-point array."""
+        values = on_host(self.values)
+        return np.array(values.toarray() if issparse(values) else values, self.dtype)
 
     def take(self, chosen: Array) -> "Table":
         """Return the rows that a mask selects."""

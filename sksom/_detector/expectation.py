@@ -17,8 +17,8 @@ _SUSPECTS = 3  # that are tried each time
 def expected_rows(regime: Regime, table: Table) -> Array:
     """Return each feature's conditional mean, given the others that are not faulty."""
     fitted, scorer = regime.fitted, regime.scorer._replace(wander=None)
-    given = fitted.dense(table)
-    rows = fitted.dense(regime.scorer.steadied(fitted, table))
+    given = table.dense()
+    rows = regime.scorer.steadied(fitted, table).dense()
     wandered = np.nan_to_num(given - rows)
 
     def scores(values: Array) -> Array:
@@ -41,6 +41,6 @@ def expected_rows(regime: Regime, table: Table) -> Array:
     filled = fitted.imputed(as_checked(rows, training=False))
     expected = leave_one_out(fitted, filled)[0]
     if fitted.metric.spherical:
-        extent = Extent.of(fitted.dense(filled), centered=fitted.metric.centered)
+        extent = Extent.of(filled.dense(), centered=fitted.metric.centered)
         expected = extent.given_to(expected)
     return np.where(np.isnan(rows), filled.values, expected) + wandered

@@ -10,7 +10,6 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, clone
 
 from sksom._base.callbacks import Watch
-from sksom._base.devices import on_host
 from sksom._base.sampling import spread_evenly
 from sksom._base.table import Table
 from sksom._base.types import Array
@@ -251,7 +250,7 @@ def _clocks(table: Table) -> Array | None:
     """
     if issparse(table.values):
         return None
-    values = on_host(table.values).astype(table.dtype, copy=False)
+    values = table.dense()
     rises, falls = (
         np.sum(a, axis=0) for a in (values[1:] > values[:-1], values[1:] < values[:-1])
     )
@@ -267,4 +266,4 @@ def _wander(fitted: FittedMap, table: Table) -> Wander | None:
     if issparse(table.values) or fitted.metric.spherical:
         return None
     some = table.thinned(max(_WANDER_VALUES // fitted.n_features, _LEAST_WANDER_ROWS))
-    return find_wander(fitted.dense(fitted.imputed(some)).astype(np.float64))
+    return find_wander(fitted.imputed(some).dense().astype(np.float64))

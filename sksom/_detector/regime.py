@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
 
-from sksom._base.devices import on_host
 from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._density.mixture import Mixture
@@ -82,20 +80,20 @@ class Scorer(NamedTuple):
         """Return the rows with constants for their clocks."""
         if self.clocks is None:
             return table
-        values = np.where(np.isnan(self.clocks), _dense(table), self.clocks)
+        values = np.where(np.isnan(self.clocks), table.dense(), self.clocks)
         return as_checked(values.astype(table.dtype), training=False)
 
     def sensors(self, table: Table) -> Array:
         """Return the values that get control charts."""
-        return _dense(self.stopped(table))
+        return self.stopped(table).dense().astype(np.float64, copy=False)
 
     def steadied(self, fitted: FittedMap, table: Table) -> Table:
         """Return the rows as they would be, had no clock run and no column wandered off."""
         table = self.stopped(table)
         if self.wander is None:
             return table
-        values = fitted.dense(table)
-        filled = fitted.dense(fitted.imputed(table)) if table.has_missing else values
+        values = table.dense()
+        filled = fitted.imputed(table).dense() if table.has_missing else values
         rows, units = map(self.wander.coordinates, (filled, fitted.mixture.means))
         known = units[fitted.hits > 0]
         offsets = rows - rows.clip(known.min(axis=0), known.max(axis=0))
@@ -161,11 +159,6 @@ class Regime:
         return (
             self.scorer.sensors(table) if charted else np.empty((table.values.shape[0], 0))
         )
-
-
-def _dense(table: Table) -> Array:
-    values = on_host(table.values)
-    return np.array(values.toarray() if issparse(values) else values, np.float64)
 
 
 def sparseness(table: Table) -> Array:

@@ -70,7 +70,7 @@ def feature_shares(fitted: FittedMap, table: Table) -> Array:
     """
     squared = leave_one_out(fitted, fitted.imputed(table))[1]
     if table.has_missing:
-        squared[np.isnan(fitted.dense(table))] = 0
+        squared[np.isnan(table.dense())] = 0
     squared[~squared.any(axis=1)] = 1  # no deviation, so no feature stands out
     return squared / squared.sum(axis=1, keepdims=True)
 

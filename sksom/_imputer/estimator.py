@@ -153,7 +153,7 @@ class SOMImputer(OneToOneFeatureMixin, TransformerMixin, MapWrapper):
         values = fitted.filled(table)
         if not (self._linear and table.has_missing):
             return values
-        mixed = self._linear.mixed(fitted.dense(table), _dense(values))
+        mixed = self._linear.mixed(table.dense(), _dense(values))
         return _merged(on_host(table.values), mixed.clip(*fitted.bounds))
 
     def _restored(self, Xt: Array) -> Array:
@@ -186,7 +186,7 @@ def _fit_linear(
     """
     if fitted.n_features > _MOST_LINEAR_FEATURES or fitted.metric.spherical:
         return None
-    truth, limits = fitted.dense(table.thinned(_SAMPLE_ROWS)), fitted.mixture.gate_limits
+    truth, limits = table.thinned(_SAMPLE_ROWS).dense(), fitted.mixture.gate_limits
     # A spawned stream, as a plain seed may be the one that hid the user's own cells.
     rng = np.random.default_rng(0).spawn(1)[0]
     hidden = rng.random((len(truth), len(widths))) < _HIDDEN_SHARE

@@ -8,7 +8,6 @@ from functools import partial, wraps
 from typing import Any, ClassVar, Concatenate, Literal, NamedTuple, ParamSpec, cast
 
 import numpy as np
-from scipy.sparse import issparse
 
 from sksom._backends import BMUs, Rows
 from sksom._backends.engine import Placement
@@ -228,11 +227,6 @@ class FittedMap:
                 expected = np.clip(found.expected, *self.bounds)
                 fill_missing(filled, at, expected, placed, self.metric)
         return filled
-
-    def dense(self, table: Table) -> Array:
-        """Return a copy of the values as a floating-point array."""
-        values = on_host(table.values)
-        return np.array(values.toarray() if issparse(values) else values, table.dtype)
 
     def imputed(self, table: Table) -> Table:
         """Return a table without missing values."""
