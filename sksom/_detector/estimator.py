@@ -23,10 +23,11 @@ from sksom._detector.calibration import Reference
 from sksom._detector.control_limits import ControlLimits
 from sksom._detector.episodes import episode_table
 from sksom._detector.expectation import expected_rows
-from sksom._detector.fit import Settings, calibrated, fit_regime
+from sksom._detector.fit import calibrated, fit_regime
 from sksom._detector.regime import (
     Regime,
     Scorer,
+    Settings,
     answers,
     by_regime,
     p_values_in,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
@@ -13,18 +13,15 @@ from sksom._base.callbacks import Watch
 from sksom._base.sampling import spread_evenly
 from sksom._base.table import Table
 from sksom._base.types import Array
-from sksom._detector.calibration import Reference, lowest_usual, quantile_slope
-from sksom._detector.held_out import cross_scores, deal_folds, forward_edges, forward_scores
-from sksom._detector.modes import find_modes, mode_levels
-from sksom._detector.regime import Regime, Scorer, sparseness
+from sksom._detector.calibration import Reference, lowest_usual
+from sksom._detector.held_out import forward_edges, forward_scores, held_out_scores
+from sksom._detector.regime import Regime, Scorer, Settings, sparsest
 from sksom._detector.remoteness import CenterGuard, is_remote
 from sksom._detector.residuals import column_medians, squared_from_center
-from sksom._detector.wander import Wander, find_wander
+from sksom._detector.trends import find_clocks
 from sksom._detector.window import Window
 from sksom._input.containers import indexable_rows, like_frame, pick_rows
-from sksom._restmap.fitted_map import FittedMap
 from sksom._wrapping.folds import (
-    MODE_ROWS,
     N_FOLDS,
     Observations,
     runs_in_turn,
@@ -42,23 +39,8 @@ from sksom._wrapping.unwrap import (
 
 _ODD_SHARE = 0.015  # of the rows, by their held-out scores, which the final map leaves out
 _CALIBRATION_ALARMS = 100  # to expect among the rows that a deep map is not trained on
-_MISSING_QUANTILE = 0.1  # of the scores, at which incomplete rows are aligned with others
 _LEAST_FORWARD_ROWS = 50  # fewer calibrate worse than the other folds do
 _CHECKED_ROWS = 2**14
-_WANDER_VALUES = 2**21
-_LEAST_WANDER_ROWS = 400
-
-
-class Settings(NamedTuple):
-    criterion: str
-    rate: float  # of false alarms, or of outliers in dirty data
-    dirty: bool
-    drift: bool
-    window: int | None
-
-    @property
-    def in_time(self) -> bool:
-        return self.drift or self.window is not None
 
 
 def fit_regime(template: BaseEstimator, X: Any, settings: Settings, watch: Watch) -> Regime:
@@ -70,7 +52,7 @@ def fit_regime(template: BaseEstimator, X: Any, settings: Settings, watch: Watch
         fitted = fitted_map(estimator.fit(pick_rows(X, ~aside), None))
     table = fitted.read(pick_rows(X, aside) if aside.any() else X)
     refits = not is_final and table.has_values.sum() >= 3
-    clocks = _clocks(table) if settings.in_time and fitted.keeps_columns else None
+    clocks = find_clocks(table) if settings.in_time and fitted.keeps_columns else None
     scorer = Scorer(settings.criterion, np.zeros(1), clocks=clocks)
     table = scorer.stopped(table)
 
@@ -134,7 +116,7 @@ def _clean_regime(
     """``som`` has seen all rows if it ``refits``, and ``without`` fits the final map."""
     rows, odd = table.take(table.has_values), np.zeros(len(table.has_values), bool)
     seen = Observations.of(rows)
-    scorer, scores = _held_out(som, scorer, rows, seen, settings, refits)
+    scorer, scores = held_out_scores(som, scorer, rows, seen, settings, refits)
     # However low it scores, a row that recurs is no outlier. The energy ranks rows badly.
     usual = (scores >= lowest_usual(scores)) | seen.recurring
     share = min(_ODD_SHARE, settings.rate) if settings.criterion == "density" else 0
@@ -160,7 +142,7 @@ def _clean_regime(
         scorer = scorer._replace(guard=guard)
     offset = reference.quantile(settings.rate)
     regime = Regime(
-        final, scorer, reference, settings.rate, offset, len(normal), _sparsest(table)
+        final, scorer, reference, settings.rate, offset, len(normal), sparsest(table)
     )
     return replace(regime, windowing=_window(regime, rows, by_row, normal, settings))
 
@@ -180,38 +162,6 @@ def _window(
     return window
 
 
-def _held_out(
-    som: BaseEstimator,
-    scorer: Scorer,
-    table: Table,
-    seen: Observations,
-    settings: Settings,
-    refits: bool,
-) -> tuple[Scorer, Array]:
-    """Return a scorer that treats all normal rows alike, and the observations' scores."""
-    fitted = fitted_map(som)
-    units, by_density = fitted.labels(table), settings.criterion == "density"
-    if by_density and fitted.keeps_columns:
-        wander = _wander(fitted, table) if settings.drift else None
-        scorer = scorer._replace(unit_modes=find_modes(fitted, table, units), wander=wander)
-    if refits and np.ptp(folds := deal_folds(seen, units)):
-        scores = cross_scores(som, scorer, table, folds)
-    else:
-        scores = scorer.map_scores(fitted, scorer.steadied(fitted, table))
-    scores, units, lacking = (
-        a[seen.first_rows] for a in (scores, units, sparseness(table))
-    )
-    if (unit_modes := scorer.unit_modes) is not None:
-        levels = mode_levels(scores, unit_modes[units], unit_modes.max() + 1)
-        scores -= levels[unit_modes[units]]
-        scorer = scorer._replace(levels=levels)
-        scorer = scorer._replace(levels=levels - scorer.log_shares(fitted))
-    lacking = lacking.clip(max=_sparsest(table))
-    slope = quantile_slope(lacking, scores, _MISSING_QUANTILE) if by_density else 0.0
-    scorer = scorer._replace(missing_slope=slope, most_sparseness=float(lacking.max()))
-    return scorer, scores - slope * lacking
-
-
 def _dirty_regime(
     estimator: BaseEstimator, scorer: Scorer, table: Table, settings: Settings, odd: Array
 ) -> Regime:
@@ -225,7 +175,7 @@ def _dirty_regime(
         scorer, scores = scorer._replace(guard=guard), guard.applied(scores, squared)
     rate = settings.rate
     reference, offset = _cutting_off(scores, rate)
-    regime = Regime(estimator, scorer, reference, rate, offset, len(odd), _sparsest(table))
+    regime = Regime(estimator, scorer, reference, rate, offset, len(odd), sparsest(table))
     if window := _window(regime, table, scores, ~odd, settings):
         regime = replace(regime, windowing=window)
         scores = window.scores(window.standardized(scores), regime.sensors(table))
@@ -237,33 +187,3 @@ def _dirty_regime(
 def _cutting_off(scores: Array, share: float) -> tuple[Reference, float]:
     offset = float(np.quantile(scores, share))
     return Reference.from_scores(scores).through(offset, share), offset
-
-
-def _sparsest(table: Table) -> float:
-    return float(np.quantile(sparseness(table), 0.9, method="higher"))
-
-
-def _clocks(table: Table) -> Array | None:
-    """Return the medians of the columns that moved often and only one way, or else NaN.
-
-    All later rows lie beyond such a clock or counter, so it tells nothing about them.
-    """
-    if issparse(table.values):
-        return None
-    values = table.dense()
-    rises, falls = (
-        np.sum(a, axis=0) for a in (values[1:] > values[:-1], values[1:] < values[:-1])
-    )
-    running = (rises * falls == 0) & (rises + falls >= MODE_ROWS)
-    if running.all() or not running.any():
-        return None
-    clocks = np.full(len(running), np.nan)
-    clocks[running] = np.nanmedian(values[:, running], axis=0)
-    return clocks
-
-
-def _wander(fitted: FittedMap, table: Table) -> Wander | None:
-    if issparse(table.values) or fitted.metric.spherical:
-        return None
-    some = table.thinned(max(_WANDER_VALUES // fitted.n_features, _LEAST_WANDER_ROWS))
-    return find_wander(fitted.imputed(some).dense().astype(np.float64))

@@ -21,6 +21,18 @@ from sksom._wrapping.unwrap import fitted_map
 _INWARD = 0.25  # of the known range: how far into it a drifted row is brought back
 
 
+class Settings(NamedTuple):
+    criterion: str
+    rate: float  # of false alarms, or of outliers in dirty data
+    dirty: bool
+    drift: bool
+    window: int | None
+
+    @property
+    def in_time(self) -> bool:
+        return self.drift or self.window is not None
+
+
 class Scorer(NamedTuple):
     """How a map's own score becomes the detector's."""
 
@@ -168,6 +180,10 @@ def sparseness(table: Table) -> Array:
         return np.zeros(n_rows)
     observed = np.where(table.has_values, n_features - table.missing, n_features)
     return (n_features / observed) ** 0.4 - 1
+
+
+def sparsest(table: Table) -> float:
+    return float(np.quantile(sparseness(table), 0.9, method="higher"))
 
 
 def best_regimes(regimes: list[Regime], table: Table) -> tuple[Array, Array]:
