@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from sksom._base.callbacks import CallbackSupportMixin
 from sksom._base.sklearn_compat import validate_parameter_constraints
@@ -115,6 +116,10 @@ class Estimator(CallbackSupportMixin, Stored):
     """A map, or an estimator around one."""
 
     random_state: int | np.random.RandomState | None
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():  # the tags that it reads take long to build
+            check_is_fitted(self)
 
     def _checked(self, name: str) -> Any:
         """Return a parameter that may have been changed since `fit` checked it."""

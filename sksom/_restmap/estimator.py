@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from sksom._backends.engine import Placement
 from sksom._base.callbacks import watching
@@ -373,7 +372,7 @@ default="distances"
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Return the names of the columns that `transform` gives."""
-        check_is_fitted(self)
+        self._check_fitted()
         check_feature_names_in(self, input_features, generate_names=False)
         by_unit = self._checked("output") != "coordinates"
         suffixes = range(len(self.prototypes_)) if by_unit else ("_x", "_y")
@@ -389,7 +388,7 @@ default="distances"
         return tags
 
     def __sksom_map__(self) -> FittedMap:
-        check_is_fitted(self)
+        self._check_fitted()
         return FittedMap(
             grid=self._grid,
             metric=METRICS[self._metric],

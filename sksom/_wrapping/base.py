@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags
-from sklearn.utils.validation import check_is_fitted
 
 from sksom._base.callbacks import Watch
 from sksom._base.estimator import Estimator, is_auto
@@ -88,7 +87,7 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
             self.paths_ = X.paths
 
     def _check_columns(self, X: Any) -> None:
-        check_is_fitted(self)
+        self._check_fitted()
         if len(getattr(X, "shape", ())) == 2:  # else the map has a better message
             check_names(self, X, reset=False)
 

@@ -39,7 +39,9 @@ def unwrap(estimator: BaseEstimator) -> tuple[list[Pipeline], MapEstimator]:
             step for step in estimator.steps[:-1] if step[1] not in (None, "passthrough")
         ]
         return [Pipeline(active), *later] if active else later, som
-    if isinstance(estimator, Estimator) or hasattr(estimator, "refit"):
+    if isinstance(estimator, Estimator):
+        estimator._check_fitted()  # noqa: SLF001
+    elif hasattr(estimator, "refit"):
         check_is_fitted(estimator)
     if isinstance(estimator, MapEstimator):
         return [], estimator
