@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from llvmlite.ir import FunctionType
+from numba.extending import intrinsic
 
 from sksom._base.types import Array
 
@@ -35,6 +37,23 @@ def kernel(function: Function) -> Function:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
         return numba.njit(**_OPTIONS)(function)
+
+
+@intrinsic
+def _minnum(context: Any, first: Any, second: Any) -> tuple[Any, Callable[..., Any]]:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = values[0].type
+        minnum = builder.module.declare_intrinsic(
+            "llvm.minnum", [kind], FunctionType(kind, [kind, kind])
+        )
+        return builder.call(minnum, values)
+
+    return first(first, first), emit
+
+
+# C's fmin, for kernels. LLVM turns `a[i] = min(a[i], x)` into a masked store, which takes
+# ten times as long on AMD's processors without AVX-512.
+lesser: Callable[[Any, Any], Any] = _minnum  # type: ignore[assignment]
 
 
 def read_only(array: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sksom._base.jit import kernel
+from sksom._base.jit import kernel, lesser
 from sksom._base.types import Array
 from sksom._model.grid import Neighborhood
 
@@ -218,12 +218,10 @@ def _two_least(block: Array) -> tuple[Array, Array, Array]:
     for unit in range(n_units):
         label = np.int32(unit)
         for lane in range(size):
-            value, best, runner_up = block[unit, lane], least[lane], second[lane]
-            wins = value < best
-            loser = best if wins else value
-            second[lane] = loser if loser < runner_up else runner_up
-            least[lane] = value if wins else best
-            where[lane] = label if wins else where[lane]
+            value, best = block[unit, lane], least[lane]
+            second[lane] = lesser(second[lane], max(best, value))
+            least[lane] = lesser(best, value)
+            where[lane] = max(where[lane], np.int32(label * (value < best)))
     return where, least, second
 
 
@@ -403,6 +401,5 @@ def widen_bounds(span: Span, bounds: Array) -> None:
     for at, row in enumerate(span.indices):
         if span.weights[at] > 0:
             for k in range(span.X.shape[1]):
-                value, low, high = span.X[row, k], bounds[0, k], bounds[1, k]
-                bounds[0, k] = value if value < low else low
-                bounds[1, k] = value if value > high else high
+                bounds[0, k] = lesser(bounds[0, k], span.X[row, k])
+                bounds[1, k] = -lesser(-bounds[1, k], -span.X[row, k])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sksom._base.jit import kernel
+from sksom._base.jit import kernel, lesser
 from sksom._base.types import Array
 
 # As in the full search: closer values are tied, and the lowest unit wins.
@@ -108,8 +108,8 @@ def _visit(
             label = np.int32(member)
             for lane in range(size):
                 value, least = bounds[member, lane], limits[lane]
-                where[lane] = label if value < least else where[lane]
-                limits[lane] = value if value < least else least
+                where[lane] = max(where[lane], np.int32(label * (value < least)))
+                limits[lane] = lesser(least, value)
         for lane in range(size):
             at, seed = lanes[lane], where[lane]
             _measure(X, indices[at], prototypes, members[seed], norms[lane], best, at)
@@ -172,8 +172,8 @@ def search_groups(
     for group in range(n_groups):
         for at in range(n_rows):
             value, least = to_centers[group, at], to_home[at]
-            homes[at] = np.int32(group) if value < least else homes[at]
-            to_home[at] = value if value < least else least
+            homes[at] = max(homes[at], np.int32(group * (value < least)))
+            to_home[at] = lesser(least, value)
 
     reach, wanted = np.empty(n_rows, dtype), np.empty(n_rows, np.bool_)
     buffer = np.empty(_LANES * groups.most_members, dtype)
