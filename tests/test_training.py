@@ -159,13 +159,13 @@ def test_a_small_far_cluster_gets_prototypes(rng, n_rows, shuffled, share):
     assert quantization_error(som, X[-size:]) < 2.2
 
 
-def test_late_adaptation_does_not_harm_heavy_tails(rng):
-    X = rng.lognormal(0, 1.5, (30_000, 5))
+def test_late_adaptation_moves_no_prototype(rng):
+    X = rng.lognormal(0, 1.5, (5000, 5))
     late, never = (
         ReSTMap(self_adaptation=a, random_state=0).fit(X) for a in ["late", "never"]
     )
-    assert not np.array_equal(late.prototypes_, never.prototypes_)
-    assert quantization_error(late, X) < 1.02 * quantization_error(never, X)
+    assert np.array_equal(late.prototypes_, never.prototypes_)
+    assert np.ptp(late.selectivities_) > 0
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -76,8 +76,8 @@ default="euclidean"
         Its last. Less fits the data more closely, more keeps the map better ordered.
         "auto" rises from 0.58 for up to 100 units to 0.63 for 900, and 0.9 for 10,000.
     self_adaptation : {"late", "always", "never"}, default="late"
-        When each unit gets a selectivity and an offset of its own: in the last steps of
-        `fit`, in all steps (the paper), or never (Heskes' map).
+        When each unit gets a selectivity and an offset of its own: once the prototypes
+        have settled, in all steps (the paper), or never (Heskes' map).
     activity_median : float, default=0.1
         The geometric mean that each unit's activities are held to. Without
         self-adaptation, it holds for all units together.

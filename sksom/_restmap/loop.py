@@ -77,7 +77,7 @@ def train(
         typical = moments.typical_distance
         objective = Objective(
             state.grid.neighborhood(step.radius / step.coarseness),
-            *(moments if step.per_unit else moments.pooled()).scaling(
+            *(moments if config.self_adaptation == "always" else moments.pooled()).scaling(
                 config.activity_median, config.activity_spread
             ),
             beta=config.softmax_beta,
@@ -96,8 +96,6 @@ def train(
                 length=float(config.metric.as_length(typical)),
             )
             move = SOLVERS[config.solver](sums, pace, state.solver_memory)
-            if step.per_unit and config.self_adaptation == "late":
-                _restrain(move)
             if step.radius <= config.schedule.end:  # only there can training end early
                 (longest,) = place.fetch(abs(move).max())
                 state.progress.movement = float(longest) / pace.length
@@ -110,16 +108,6 @@ def train(
         state.progress.radius = step.radius
         state.progress.radii.append(step.radius)
         state.progress.energies.append(sums.energy)
-
-
-def _restrain(move: Values) -> None:
-    """Shorten, in place, all moves that are longer than the median one.
-
-    With its own s and o, a remote unit wins rows of the bulk, and would leave its cluster.
-    """
-    module, lengths = module_of(move), (move**2).sum(axis=1) ** 0.5
-    limit = module.quantile(lengths, 0.5)
-    move *= module.where(lengths > limit, limit / (lengths + (lengths == 0)), 1)[:, None]
 
 
 def _apply(move: Values, state: MapState, config: TrainConfig) -> None:

@@ -27,8 +27,6 @@ _COARSE_SIDE = 6
 _GRADIENT_BATCH_ROWS = 100
 # At the final radius, the moving average covers 5 times the rows that place a prototype.
 _SETTLING_MEMORY = 5
-# "late" gives per-unit s and o to one step of the batch solver, or a few of the others.
-_LATE_GRADIENT_STEPS = 10
 # The time over which a stream's radius falls: in rows, and in steps at the least.
 _STREAM_ROWS_PER_UNIT = {"batch": 10, "sgd": 50, "adam": 50}
 _STREAM_ORDERING_STEPS = 30
@@ -50,7 +48,6 @@ class Step(NamedTuple):
     radius: float
     retention: float  # the share of the earlier rows' influence that is kept
     rows_known: int  # how many distinct rows the moments could draw on
-    per_unit: bool  # each unit has its own s and o
     ordering: bool  # follow the nearest units, and not the energy
     learning: bool = True
     approximate: bool = False  # the batch is a random one anyway
@@ -99,8 +96,6 @@ class TrainConfig:
         t_adapt, t_start, t_end = (
             min(round(share * self.max_iter), self.max_iter - 1) for share in self.phases
         )
-        n_late = 1 if self.solver == "batch" else _LATE_GRADIENT_STEPS
-        n_late = min(n_late, self.max_iter - t_end) * (self.self_adaptation == "late")
         t, t_stop, radius = 0, self.max_iter, self.schedule.end
         while t < t_stop:
             fallen = (t - t_start) / (t_end - t_start) if t_end > t_start else t >= t_end
@@ -109,15 +104,15 @@ class TrainConfig:
                 if self.schedule.kind == "energy":
                     t_stop = min(t_stop, t + self.max_iter - t_end)
                 if progress.radii[-1] == radius and progress.movement < self.tol:
-                    t_stop = min(t_stop, t + max(n_late, self.whole_steps))
+                    t_stop = min(t_stop, t + self.whole_steps)
             if t == t_stop:
                 return
             indices, weights = sampler.draw(self._batch_rows(radius, sampler.n_rows))
             memory = min(self._memory_rows(radius), sampler.n_rows)
-            late, whole = t >= t_stop - n_late, t >= t_stop - self.whole_steps
+            whole = t >= t_stop - self.whole_steps
             if whole and self.solver == "batch":
                 memory = len(indices)
-            ordering = self._may_order and radius > self.schedule.end and not late
+            ordering = self._may_order and radius > self.schedule.end
             sampled = len(indices) < sampler.n_rows and self._may_order
             coarse = (
                 sampled and ordering and t >= t_adapt and self.schedule.kind != "energy"
@@ -128,7 +123,6 @@ class TrainConfig:
                 radius,
                 retention=max(1 - len(indices) / memory, 0),
                 rows_known=sampler.n_rows,
-                per_unit=self.self_adaptation == "always" or late,
                 ordering=ordering,
                 learning=t >= t_adapt,
                 approximate=sampled
@@ -168,7 +162,6 @@ class TrainConfig:
                 radius,
                 retention=self.stream_retention(len(batch), rows_seen, radius),
                 rows_known=rows_seen,
-                per_unit=self.self_adaptation == "always",
                 ordering=self._may_order,
             )
 
