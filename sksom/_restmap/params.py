@@ -56,6 +56,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
 }
 
 _STREAM_MEMORY_ROWS_PER_UNIT = 20
+_RADIUS_BY_SIDE = {2: 0.25, 10: 0.58, 30: 0.63, 100: 0.9}
 
 
 class MapParams(Protocol):
@@ -101,8 +102,11 @@ def radius_range(
 def make_config(params: MapParams, grid: Grid, *, warm: bool) -> TrainConfig:
     """Resolve the parameters for a grid. A warm map is already ordered."""
     usual_start = 0.0 if warm else max(max(grid.shape) / 4, 1.0)
-    # A larger map has more room to fold, and needs more stiffness to stay ordered.
-    usual_end = float(np.interp(grid.n_units**0.5, [10, 30, 100], [0.58, 0.63, 0.9]))
+    # A larger map has more room to fold, and needs more stiffness to stay ordered. In a
+    # small one, neighbours lie far apart, and would pull each other to the middle.
+    usual_end = float(
+        np.interp(grid.n_units**0.5, *zip(*_RADIUS_BY_SIDE.items(), strict=True))
+    )
     batch = params.solver == "batch"
     max_iter, phases = (40, (0.0, 0.0, 0.75)) if batch else (1000, (0.01, 0.05, 0.75))
     if batch and params.metric == "manhattan":  # medians settle slowly

@@ -151,6 +151,7 @@ class TrainConfig:
             if progress.radius > radius:  # the map is not ordered yet
                 fallen = rows_seen / self.stream_ordering_rows
                 radius = self.schedule.radius(fallen, progress.radii, progress.energies)
+                radius = min(radius, progress.radius)
             size = self._batch_rows(radius, len(waiting))
             if radius > self.schedule.end:
                 size = min(size, self.stream_ordering_rows // _STREAM_ORDERING_STEPS)
