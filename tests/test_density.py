@@ -10,7 +10,6 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 
 from sksom import ReSTMap
-from sksom._backends.array.host import NumpyArrays
 from sksom._backends.numba.rows import NumbaRows
 from sksom._base.threads import Workers
 from sksom._density.filling import Filler
@@ -88,7 +87,7 @@ def test_weights_count_as_rows_whatever_their_unit(rng):
 def test_a_summary_built_in_pieces_has_the_covariance_of_the_whole(rng, n_features):
     X = rng.normal(size=(400, 6)) @ rng.normal(size=(6, n_features)) + 50
     weights = rng.uniform(0.1, 2, 400)
-    leading = LeadingAxes.of(X, NumpyArrays(X.dtype, Workers()))
+    leading = LeadingAxes.of(X, Workers())
     stats = UnitStats.empty(X[:1], leading, np.zeros(n_features))
     rows = NumbaRows(X, X.dtype, METRICS["euclidean"], Workers())
     for part in np.split(np.arange(400), [1, 3, 150]):

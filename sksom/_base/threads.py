@@ -6,11 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager
 
 import joblib
+import numpy as np
 import scipy.linalg  # noqa: F401  (loads the BLAS that Numba calls, so it gets limited)
+from scipy.sparse.linalg import LinearOperator
 from threadpoolctl import ThreadpoolController
 
 from sksom._base.arrays import Result
 from sksom._base.process_wide import ProcessWide
+from sksom._base.types import Array
+
+_PRODUCT_ROWS = 1024
 
 
 @functools.cache
@@ -88,6 +93,21 @@ class Workers:
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
+
+
+def threaded(matrix: Array, workers: Workers) -> LinearOperator:
+    """Return a tall matrix whose products the threads share, always in the same parts."""
+
+    def parts(product: Callable[[slice], Array]) -> Iterable[Array]:
+        return workers.map(product, len(matrix), _PRODUCT_ROWS)
+
+    def forward(right: Array) -> Array:
+        return np.concatenate([*parts(lambda rows: matrix[rows] @ right)])
+
+    def backward(left: Array) -> Array:
+        return functools.reduce(np.add, parts(lambda rows: matrix[rows].T @ left[rows]))
+
+    return LinearOperator(matrix.shape, forward, backward, forward, matrix.dtype, backward)
 
 
 @contextmanager

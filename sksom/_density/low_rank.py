@@ -58,16 +58,21 @@ def sketched(factors: Any, size: int) -> Values:
     else:
         basis, transposed = like(basis, factors), factors.mT
     sketch = factors @ _orthonormal(transposed @ _at_most_one(factors @ basis))
-    return (transposed @ _orthonormal(sketch)).mT
+    return (transposed @ _cholesky_qr(sketch)).mT
 
 
 def _orthonormal(columns: Values) -> Values:
-    module, columns = module_of(columns), _at_most_one(columns)
-    if module is np or columns.ndim == 2:
-        return module.linalg.qr(columns)[0]
-    # Cholesky QR, since CUDA has no batched Householder QR.
-    wide = in_double(columns)
+    if module_of(columns) is np:
+        return np.linalg.qr(_at_most_one(columns))[0]
+    return _cholesky_qr(columns)  # CUDA has no batched Householder QR
+
+
+def _cholesky_qr(columns: Values) -> Values:
+    """It is several times as fast, but needs columns that are far from parallel."""
+    wide = in_double(_at_most_one(columns))
     upper = factors_of(wide.mT @ wide)
+    if (module := module_of(wide)) is np:
+        return like(wide @ np.linalg.inv(upper), columns)
     return like(
         module.linalg.solve_triangular(upper, wide, upper=True, left=False), columns
     )

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.sparse import issparse
 
-from sksom._base.arrays import Arrays
 from sksom._base.centering import centered
+from sksom._base.threads import Workers, threaded
 from sksom._base.types import Array
 from sksom._density.low_rank import main_directions, sketched
 
@@ -22,7 +22,7 @@ class LeadingAxes(NamedTuple):
     deviations: Array  # of the rows along them
 
     @classmethod
-    def of(cls, sample: Any, place: Arrays) -> Self:
+    def of(cls, sample: Any, workers: Workers) -> Self:
         """Find them from some complete rows, dense or CSR."""
         (n_rows, n_features), dtype = sample.shape, sample.dtype
         if n_features <= N_AXES:
@@ -32,8 +32,9 @@ class LeadingAxes(NamedTuple):
         count = int(np.clip(values // n_features, 1, N_AXES))
         if issparse(sample):
             return cls._leading(sketched(centered(sample, mean, root), count), count)
-        rows = (place.put(sample) - place.put(mean)) * n_rows**-0.5
-        return cls._leading(place.fetch(sketched(rows, count))[0], count)
+        return cls._leading(
+            n_rows**-0.5 * sketched(threaded(sample - mean, workers), count), count
+        )
 
     def blended(self, deviations: Array, share: float) -> Self:
         """Follow a stream, whose new rows deviate from its mean and have this share."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from sksom._restmap.fitted_map import FittedMap
 from sksom._restmap.initialization import automatic_shape, initial_prototypes, mean_imputed
 from sksom._restmap.loop import MapState, train
 from sksom._restmap.params import MapParams, make_config
+from sksom._restmap.row_sample import RowSample
 from sksom._restmap.summary import Summarizer, Summary
 from sksom._restmap.train_config import Progress, Step, sample_size
 from sksom._restmap.training_data import TrainingData
@@ -90,7 +92,9 @@ class Fit:
         state, config = replace(self._state), self.config
         state.resample(self._grid, self._metric, self._place)
         state = state.moved(self._place.fetch)
-        summary, (labels, moments) = self._summary(state)
+        summary, (labels, moments) = (
+            self._streamed(state, self._past) if self._past else self._summarized(state)
+        )
         scaled = moments.pooled() if config.self_adaptation == "never" else moments
         selectivities, offsets = scaled.scaling(
             config.activity_median, config.activity_spread
@@ -117,11 +121,19 @@ class Fit:
         memory, extremes = dict(state.solver_memory), self._data.screening.n_recent_extremes
         return Checkpoint(fitted, summary, moments, memory, n_rows, extremes), labels
 
-    def _summary(self, state: MapState) -> tuple[Summary, Assignment]:
-        codebook, past = self._metric.prepare_prototypes(state.prototypes), self._past
+    @cached_property
+    def _sample(self) -> RowSample:
+        return RowSample(self._data, self._grid.n_units)
+
+    def _summarized(self, state: MapState) -> tuple[Summary, Assignment]:
+        codebook = self._metric.prepare_prototypes(state.prototypes)
+        rows, bmus = self._sample.dense(codebook)
         summarizer = Summarizer(self._data, self._metric, codebook, state.bounds)
-        if not past:
-            return summarizer.anew()
+        return summarizer.anew(self._sample.leading, rows, bmus.units[:, 0])
+
+    def _streamed(self, state: MapState, past: Checkpoint) -> tuple[Summary, Assignment]:
+        codebook = self._metric.prepare_prototypes(state.prototypes)
+        summarizer = Summarizer(self._data, self._metric, codebook, state.bounds)
         n_rows = self._data.n_rows
         retention = self.config.stream_retention(n_rows, self._rows_before + n_rows)
         summary, labels = summarizer.added_to(

@@ -1,15 +1,12 @@
 """What a map knows of its rows beyond the prototypes, and how new rows add to it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
 
 from sksom._backends import Assignment
 from sksom._backends.array.host import NumpyArrays
 from sksom._backends.stored_rows import SCRATCH_SIZE, StoredRows
-from sksom._base.copies import row_keys
-from sksom._base.sampling import spread_evenly
 from sksom._base.types import Array
 from sksom._density.covariances import estimate_covariances
 from sksom._density.filling import Filler, completed, em_is_affordable
@@ -19,16 +16,11 @@ from sksom._density.pool import Pool, Sample, build_pool
 from sksom._density.projection import LeadingAxes
 from sksom._density.unit_stats import UnitStats
 from sksom._model.metric import Metric
-from sksom._restmap.initialization import mean_imputed
+from sksom._restmap.row_sample import RowSample
 from sksom._restmap.training_data import TrainingData
 
 # A stream's density is rebuilt once 1% of the rows that it remembers are new.
 _STALE_SHARE = 0.01
-# The axes and the pool come from a sample: 4096 rows, or 4 for each unit.
-_SAMPLE_ROWS = 4096
-_SAMPLE_ROWS_PER_UNIT = 4
-_SAMPLE_VALUES = 2**24
-_SPARSE_SAMPLE_VALUES = 2**21  # of sparse rows that are made dense
 
 
 class Backlog(NamedTuple):
@@ -76,12 +68,12 @@ class Summarizer(NamedTuple):
     codebook: Array
     bounds: Array
 
-    def anew(self) -> tuple[Summary, Assignment]:
-        matrix, units = self._some_rows()
-        complete = mean_imputed(matrix, np.ones(len(units)), self.bounds)
-        leading = LeadingAxes.of(complete, self.data.rows.place)
+    def anew(
+        self, leading: LeadingAxes, some: Array, units: Array
+    ) -> tuple[Summary, Assignment]:
+        """``some`` are distinct rows, and ``units`` their BMUs."""
         stats = UnitStats.empty(self.codebook, leading, self.data.steps)
-        rows, units = self._distinct(matrix, units)
+        rows = self._placed(some, units)
         filler = Filler.plain(self.codebook)
         if self.data.rows.has_missing and em_is_affordable(rows):
             filler = Filler.fit(rows, units, self.codebook)
@@ -105,8 +97,9 @@ class Summarizer(NamedTuple):
 
         waiting = np.concatenate([self.codebook[:0], *batches], dtype=rows.dtype)
         stats, pool, lacking = past.stats, past.mixture.pool, bool(np.isnan(waiting).any())
-        some, units = self._distinct(*self._some_rows())
-        some, units = np.vstack([some, self._placed(waiting, labels)]), np.r_[units, labels]
+        some, bmus = RowSample(self.data, len(self.codebook)).dense(self.codebook)
+        units = np.r_[bmus.units[:, 0], labels]
+        some = self._placed(np.vstack([some, waiting]), units)
         filler = Filler.plain(self.codebook)
         if (rows.has_missing or lacking) and em_is_affordable(some):
             filler = Filler(stats.means, pool.precision)
@@ -135,27 +128,6 @@ class Summarizer(NamedTuple):
         host = NumpyArrays(rows.dtype, rows.workers)
         covariances = estimate_covariances(stats, pool, self.metric, rows.place, host)
         return build_mixture(stats, pool, covariances)
-
-    def _some_rows(self) -> tuple[Any, Array]:
-        """Return a dense or CSR sample of the rows, and their BMUs."""
-        size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_UNIT * len(self.codebook))
-        if not self.data.sparse:
-            size = min(size, max(_SAMPLE_VALUES // self.codebook.shape[1], 2))
-        rows = self.data.rows.take(self.data.sampler.spread_evenly(size))
-        return rows.to_matrix(), rows.find_bmus(self.codebook, 1).units[:, 0]
-
-    def _distinct(self, matrix: Any, units: Array) -> tuple[Array, Array]:
-        """Return each row once, dense, in an order that the values alone decide."""
-        first = np.unique(row_keys(matrix), return_index=True)[1]
-        if issparse(matrix):
-            most = max(_SPARSE_SAMPLE_VALUES // matrix.shape[1], 2)
-            first = np.sort(first)[spread_evenly(len(first), most)]
-        rows = matrix[first].toarray() if issparse(matrix) else matrix[first]
-        # Unlike the keys, a projection hardly changes with rounding.
-        order = np.argsort(
-            np.nan_to_num(rows) @ np.sin(np.arange(1, rows.shape[1] + 1, dtype=rows.dtype))
-        )
-        return self._placed(rows[order], units[first[order]]), units[first[order]]
 
     def _placed(self, rows: Array, units: Array) -> Array:
         if not (self.metric.spherical and np.isnan(rows).any()):

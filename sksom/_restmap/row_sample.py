@@ -1,0 +1,60 @@
+"""Some distinct rows of a fit, for the leading axes and the pooled covariance."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from sksom._backends import BMUs
+from sksom._base.copies import row_keys
+from sksom._base.sampling import spread_evenly
+from sksom._base.types import Array
+from sksom._density.projection import LeadingAxes
+from sksom._restmap.initialization import mean_imputed
+from sksom._restmap.training_data import TrainingData
+
+_ROWS = 4096
+_ROWS_PER_UNIT = 4
+_MOST_VALUES = 2**24
+_MOST_DENSIFIED_VALUES = 2**21  # of sparse rows
+
+
+class RowSample:
+    """Each row is there once, in an order that the values alone decide."""
+
+    def __init__(self, data: TrainingData, n_units: int) -> None:
+        n_features, size = data.bounds.shape[1], max(_ROWS, _ROWS_PER_UNIT * n_units)
+        if not data.sparse:
+            size = min(size, max(_MOST_VALUES // n_features, 2))
+        rows = data.rows.take(data.sampler.spread_evenly(size))
+        matrix = rows.to_matrix()
+        first = np.unique(row_keys(matrix), return_index=True)[1]
+        # Unlike the keys, a projection hardly changes with rounding.
+        known = _zero_filled(matrix) if rows.has_missing else matrix
+        places = known @ np.sin(np.arange(1, n_features + 1, dtype=rows.dtype))
+        first = first[places[first].argsort()]
+        self._rows, self._bounds = rows.take(first), data.bounds
+        self.matrix = matrix[first]  # dense or CSR
+
+    @cached_property
+    def leading(self) -> LeadingAxes:
+        complete = self.matrix
+        if self._rows.has_missing:
+            complete = mean_imputed(complete, np.ones(self._rows.n_rows), self._bounds)
+        return LeadingAxes.of(complete, self._rows.workers)
+
+    def dense(self, codebook: Array) -> tuple[Array, BMUs]:
+        """Return the rows, or some of sparse ones, and their two nearest units."""
+        rows, values = self._rows, self.matrix
+        if issparse(values):
+            most = max(_MOST_DENSIFIED_VALUES // codebook.shape[1], 2)
+            rows = rows.take(spread_evenly(rows.n_rows, most))
+            values = rows.to_numpy()
+        return values, rows.find_bmus(codebook, min(len(codebook), 2))
+
+
+def _zero_filled(matrix: Any) -> Any:
+    filled = matrix.copy()
+    np.nan_to_num(filled.data if issparse(filled) else filled, copy=False)
+    return filled
