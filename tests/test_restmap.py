@@ -282,7 +282,7 @@ def test_a_reused_codebook_answers_as_its_map_did_and_streams_on(digits):
     assert_allclose(som.energy(digits), trained.energy(digits))
     assert_allclose(som.score_samples(digits), trained.score_samples(digits))
     assert som.partial_fit(digits[500:600]).history_["radius"].tolist() == [
-        som.history_["radius"][-1]
+        trained.history_["radius"][-1]
     ]
 
 

@@ -4,10 +4,12 @@ import naive
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import pdist
 from sklearn.exceptions import ConvergenceWarning
 
 from sksom import ReSTMap
 from sksom._model.grid import Grid
+from sksom._model.metric import METRICS
 from sksom._restmap.initialization import initial_prototypes
 from sksom.metrics import quantization_error, topographic_error
 
@@ -236,3 +238,33 @@ def test_weights_decide_where_sampled_units_go(rng):
     X = rng.uniform(size=(20_000, 2))
     som = ReSTMap(random_state=0).fit(X, sample_weight=np.where(X[:, 0] < 0.5, 50, 1))
     assert np.mean(som.prototypes_[:, 0] < 0.5) > 0.8
+
+
+def showers(rng, n_days=3000):
+    """Half of the days are dry at all stations."""
+    wet = rng.gamma(0.7, 8, (n_days, 1)) * (rng.random((n_days, 1)) < 0.5)
+    return (wet * rng.gamma(3, 1 / 3, (n_days, 8))).round(1)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (3, 4), (5, 7)])
+def test_a_small_maps_prototypes_are_as_large_as_their_rows(rng, shape):
+    X = showers(rng)
+    som, center = ReSTMap(shape).fit(X), X.mean(axis=0)
+    means = np.array([X[som.labels_ == unit].mean(axis=0) for unit in som.labels_])
+    size = np.linalg.norm(som.prototypes_[som.labels_] - center)
+    assert size > 0.9 * np.linalg.norm(means - center)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("shape", [(3, 4), (8, 8)])
+def test_no_two_units_end_on_one_point(rng, shape, metric):
+    X = showers(rng) + np.arange(8) / 10
+    som = ReSTMap(shape, metric=metric).fit(X)
+    gaps = pdist(som.prototypes_)
+    assert gaps.min() > 2e-3 * gaps.mean()
+    assert topographic_error(som, X) < 0.2
+
+
+def test_a_tight_mode_keeps_its_units(rng):
+    X = np.vstack([rng.normal(size=(1500, 3)), rng.normal(9, 1e-3, (1500, 3))])
+    assert np.sum(np.abs(ReSTMap().fit(X).prototypes_ - 9).max(axis=1) < 0.01) >= 5

@@ -21,6 +21,7 @@ from sksom._restmap.initialization import automatic_shape, initial_prototypes, m
 from sksom._restmap.loop import MapState, train
 from sksom._restmap.params import MapParams, make_config
 from sksom._restmap.row_sample import RowSample
+from sksom._restmap.separation import separated
 from sksom._restmap.summary import Summarizer, Summary
 from sksom._restmap.train_config import Progress, Step, sample_size
 from sksom._restmap.training_data import TrainingData
@@ -128,6 +129,11 @@ class Fit:
     def _summarized(self, state: MapState) -> tuple[Summary, Assignment]:
         codebook = self._metric.prepare_prototypes(state.prototypes)
         rows, bmus = self._sample.dense(codebook)
+        if state.progress.radii:  # prototypes that took no step stay as they were given
+            moved = separated(codebook, self._grid, self._metric, rows, bmus)
+            if moved is not codebook:
+                codebook = state.prototypes = moved
+                rows, bmus = self._sample.dense(codebook)
         summarizer = Summarizer(self._data, self._metric, codebook, state.bounds)
         return summarizer.anew(self._sample.leading, rows, bmus.units[:, 0])
 
