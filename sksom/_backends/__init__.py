@@ -60,6 +60,10 @@ class Rows(TrainingRows, Protocol):
     def n_rows(self) -> int: ...
 
     @property
+    def row_size(self) -> int:
+        """About how many numbers one row takes in memory."""
+
+    @property
     def dtype(self) -> np.dtype:
         """The precision of all work, and of the prototypes that are passed in."""
 

@@ -22,7 +22,7 @@ from sksom._base.devices import (
     require,
 )
 from sksom._base.table import Table
-from sksom._base.threads import workers
+from sksom._base.threads import Workers, workers
 from sksom._base.types import Array
 from sksom._model.metric import Metric
 
@@ -72,6 +72,10 @@ class Engine(NamedTuple):
                 pruner = Pruner(masked=table.has_missing)
                 compiled = NumbaRows(on_host(X), *common, pruner=pruner, stand_in=stand_in)
                 yield _mixed(compiled, table) if table.has_missing else compiled
+
+    def host_rows(self, X: Array, pool: Workers, weights: Array | None = None) -> Rows:
+        """Return complete, dense rows that share the threads of others."""
+        return NumbaRows(X, self.dtype, self.metric, pool, weights)
 
     def _check(self, X: Any) -> None:
         if self.metric.centered and X.shape[1] < 2:

@@ -88,7 +88,7 @@ class StoredRows:
 
     def absorb(self, labels: Array, stats: UnitStats, filler: Filler) -> None:
         """Add each row to the statistics of its unit."""
-        for stretch in self._slabs(_STRETCH_SIZE // self._row_size):
+        for stretch in self._slabs(_STRETCH_SIZE // self.row_size):
             self._absorb(stretch, labels[stretch], stats, filler)
 
     def _absorb(
@@ -99,7 +99,7 @@ class StoredRows:
             labels, weights if weights is None else weights[stretch], len(stats.means)
         )
         parts = members.parts(
-            stats, 1 if stays_sparse(given) else PART_VALUES // self._row_size
+            stats, 1 if stays_sparse(given) else PART_VALUES // self.row_size
         )
         # SciPy would copy the axes' transpose for each product.
         axes = (
@@ -150,14 +150,14 @@ class StoredRows:
         return self.take(probed, self._weights_of(probed))
 
     @property
-    def _row_size(self) -> int:
+    def row_size(self) -> int:
         if stays_sparse(self.X):
             return 2 * self.X.nnz // self.X.shape[0] + 8
         return self.X.shape[1] + 8
 
     @property
     def _slab_rows(self) -> int:
-        return max(SCRATCH_SIZE // self._row_size, 1)
+        return max(SCRATCH_SIZE // self.row_size, 1)
 
     def _slabs(self, size: int) -> Iterator[slice]:
         size = max(size, 1)

@@ -3,13 +3,16 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from scipy.sparse.linalg import LinearOperator
 
 from sksom._base.types import Array
 
 
 def squared_from(mean: Array, rows: Any) -> Array:
-    """Return each sparse row's squared distance from a point."""
+    """Return each row's squared distance from a point."""
+    if not issparse(rows):
+        return np.einsum("ij,ij->i", residuals := rows - mean, residuals)
     return np.maximum(rows.multiply(rows).sum(axis=1) - 2 * (rows @ mean) + mean @ mean, 0)
 
 

@@ -42,11 +42,16 @@ class Sampler:
         return np.cumsum(chances(np.asarray(self.weights), self.n_rows, self.total_weight))
 
 
+def fixed_draw(weights: Array | None, n_rows: int, size: int) -> tuple[Array, Array]:
+    """Return indices and weights of rows that stand for all, always the same."""
+    return Sampler(n_rows, weights, np.random.default_rng(0)).draw(size)
+
+
 def spread_evenly(n_rows: int, most: int) -> Array:
     """Return the indices of up to ``most`` rows from all over, always the same."""
     if most >= n_rows:
         return np.arange(n_rows)
-    return np.unique(Sampler(n_rows, None, np.random.default_rng(0)).draw(most)[0])
+    return np.unique(fixed_draw(None, n_rows, most)[0])
 
 
 def by_weight(weights: Array, count: int) -> Array:

@@ -10,20 +10,20 @@ from tqdm import tqdm
 
 from sksom._backends import Assignment
 from sksom._backends.array.host import NumpyArrays
-from sksom._base.estimator import is_auto
 from sksom._base.types import Array
-from sksom._input.checks import check_bounds, check_grid_shape, check_initial_prototypes
+from sksom._density.projection import N_AXES
+from sksom._input.checks import check_bounds
 from sksom._model.activities import Moments
-from sksom._model.grid import Grid
 from sksom._model.metric import METRICS
 from sksom._restmap.fitted_map import FittedMap
-from sksom._restmap.initialization import automatic_shape, initial_prototypes, mean_imputed
-from sksom._restmap.loop import MapState, train
+from sksom._restmap.loop import MapState, take_step
 from sksom._restmap.params import MapParams, make_config
 from sksom._restmap.row_sample import RowSample
 from sksom._restmap.separation import separated
+from sksom._restmap.start import first_state, grid_for, keeps_init, spanning
+from sksom._restmap.subspace import Subspace
 from sksom._restmap.summary import Summarizer, Summary
-from sksom._restmap.train_config import Progress, Step, sample_size
+from sksom._restmap.train_config import Progress, Step
 from sksom._restmap.training_data import TrainingData
 
 _STREAM_HISTORY_STEPS = 10_000
@@ -56,26 +56,27 @@ class Fit:
     ) -> None:
         self._params, self._data, self._stream = params, data, stream
         self._metric = METRICS[params.metric]
-        self._keeps_init = params.max_iter == 0 and not isinstance(params.init, str)
         # A warm start takes over the prototypes alone.
         self._past = earlier if stream else None
         self._rows_before = self._past.n_rows_seen if self._past else 0
-        self._state = self._resume(earlier) if earlier else self._start(feature_names)
-        self._grid = self._state.grid
-        # The steps of a Dask fit end with sums that come to the host.
-        self._place = data.rows.place
-        if data.whole is not data.rows:
-            self._place = NumpyArrays(data.rows.dtype, data.rows.workers)
-        self._state = self._state.moved(lambda *parts: self._place.send(parts)[0])
-        self._steps_before = len(self._state.progress.radii)
+        if not earlier:
+            check_bounds(data.bounds, feature_names, stream)
+        self._grid = grid_for(params, data, earlier.fitted if earlier else None)
         self.config = make_config(params, self._grid, warm=bool(earlier) and not stream)
+        too_few = data.n_rows < self.config.stream_ordering_rows and not keeps_init(params)
+        self.follows_stream = stream and (bool(earlier) or too_few)
+        self._rows, self._sampler, self._place = data.rows, data.sampler, data.rows.place
         if data.whole is not data.rows:
             self.config = replace(self.config, whole_steps=_WHOLE_STEPS)
-        too_few = data.n_rows < self.config.stream_ordering_rows and not self._keeps_init
-        self.follows_stream = stream and (bool(earlier) or too_few)
+            # The steps of a Dask fit end with sums that come to the host.
+            self._place = NumpyArrays(data.rows.dtype, data.rows.workers)
+        self._subspace = None if earlier else self._find_subspace()
+        state = self._resume(earlier) if earlier else self._start()
+        self._state = state.moved(lambda *parts: self._place.send(parts)[0])
+        self._steps_before = len(state.progress.radii)
 
     def steps(self) -> Iterable[Step]:
-        sampler, progress = self._data.sampler, self._state.progress
+        sampler, progress = self._sampler, self._state.progress
         if self.follows_stream:
             return self.config.stream_steps(sampler, progress, self._rows_before)
         steps = self.config.fit_steps(sampler, progress)
@@ -84,15 +85,17 @@ class Fit:
         )
 
     def take(self, steps: Iterable[Step]) -> None:
-        train(
-            self._state, self._data.rows, self._data.whole, steps, self.config, self._place
-        )
+        for step in steps:
+            subspace = self._subspace
+            if subspace and not subspace.serves(step.radius, self.config.schedule.end):
+                self._state, self._rows = self._in_full(self._state), subspace.full
+                subspace = self._subspace = None
+            rows = subspace.projected if subspace else self._rows
+            take_step(self._state, rows, self._data.whole, step, self.config, self._place)
 
     def result(self) -> tuple[Checkpoint, Array]:
         """Return the map as if training ended here, and the rows' BMUs."""
-        state, config = replace(self._state), self.config
-        state.resample(self._grid, self._metric, self._place)
-        state = state.moved(self._place.fetch)
+        state, config = self._in_full(self._state).moved(self._place.fetch), self.config
         summary, (labels, moments) = (
             self._streamed(state, self._past) if self._past else self._summarized(state)
         )
@@ -150,40 +153,60 @@ class Fit:
         )
         return summary, Assignment(labels, state.moments or past.moments)
 
-    def _start(self, feature_names: Array | None) -> MapState:
-        rows, sampler, init = self._data.rows, self._data.sampler, self._params.init
-        shape, n_features = self._params.grid_shape, self._data.bounds.shape[1]
-        if not is_auto(shape):
-            check_grid_shape(shape, n_features)
-        bounds = self._data.bounds
-        check_bounds(bounds, feature_names, self._stream)
-        indices, weights = sampler.draw(sample_size(sampler.n_rows))
-        sample = mean_imputed(rows.take(indices, weights).to_matrix(), weights, bounds)
-        if is_auto(shape):
-            shape = automatic_shape(self._data.n_rows, sample, weights)
-        grid = self._grid_of(shape)
-        if isinstance(init, str):
-            start = initial_prototypes(init, grid, sample, weights, sampler.rng)
-            start = np.clip(start, *bounds).astype(rows.dtype, copy=False)
-        else:
-            start = check_initial_prototypes(init, grid.shape, n_features, rows.dtype)
-        codebook = self._metric.prepare_prototypes(start)
+    def _find_subspace(self) -> Subspace | None:
+        data, config = self._data, self.config
+        from_scratch = isinstance(self._params.init, str) and config.max_iter > 0
+        on_host = data.whole is data.rows and data.engine.device is None
+        # A device's time goes into launches, which fewer columns would not save.
+        if not (from_scratch and config.may_order and on_host) or self.follows_stream:
+            return None
+        if (
+            data.rows.has_missing
+            or self._metric.manhattan
+            or data.bounds.shape[1] <= N_AXES
+        ):
+            return None
+        return Subspace.of(data, self._sample, self._metric, self._grid.n_units)
+
+    def _in_full(self, state: MapState) -> MapState:
+        """Return a copy with all units and all columns."""
+        state = replace(state)
+        state.resample(self._grid, self._place)
+        if not self._subspace:
+            return state
+        radius, bounds = (
+            min(state.progress.radius, self.config.schedule.start),
+            self._data.bounds,
+        )
+        lifted = self._subspace.lifted(state.prototypes, self._grid, radius).clip(*bounds)
+        codebook = self._metric.prepare_prototypes(lifted)
         return MapState(
-            grid, start if self._keeps_init else codebook, _spanning(bounds, codebook)
+            self._grid,
+            self._metric,
+            codebook,
+            spanning(bounds, codebook),
+            progress=state.progress,
         )
 
-    def _resume(self, earlier: Checkpoint) -> MapState:
-        fitted, shape = earlier.fitted, self._params.grid_shape
-        grid = self._grid_of(fitted.grid.shape if is_auto(shape) else shape)
-        if (grid, self._metric) != (fitted.grid, fitted.metric):
-            raise ValueError(
-                "grid_shape, topology, boundary and metric cannot change while a map "
-                "goes on learning. Call fit with warm_start=False for a new map."
+    def _start(self) -> MapState:
+        metric, rows, bounds = self._metric, self._rows, self._data.bounds
+        if subspace := self._subspace:
+            metric, rows, self._sampler = (
+                subspace.metric,
+                subspace.projected,
+                subspace.sampler,
             )
+            bounds = rows.bounds()
+        return first_state(self._params, self._grid, metric, rows, self._sampler, bounds)
+
+    def _resume(self, earlier: Checkpoint) -> MapState:
+        fitted = earlier.fitted
         dtype = self._data.rows.dtype
         as_given = self._params.max_iter == 0 and not self._stream
         start = fitted.prototypes.astype(dtype) if as_given else fitted.codebook(dtype)
-        state = MapState(grid, start, _spanning(self._data.bounds, fitted.bounds))
+        state = MapState(
+            self._grid, self._metric, start, spanning(self._data.bounds, fitted.bounds)
+        )
         if self._stream:
             state.progress = Progress(
                 fitted.history["radius"].tolist(),
@@ -195,16 +218,3 @@ class Fit:
                 dict(earlier.solver_memory),
             )
         return state
-
-    def _grid_of(self, shape: object) -> Grid:
-        shape = check_grid_shape(shape, self._data.bounds.shape[1])
-        return Grid.named(shape, self._params.topology, self._params.boundary)
-
-
-def _spanning(bounds: Array, points: Array) -> Array:
-    return np.stack(
-        [
-            np.minimum(bounds[0], points.min(axis=0)),
-            np.maximum(bounds[1], points.max(axis=0)),
-        ]
-    )

@@ -20,11 +20,7 @@ def principal_axes(sample: Any, weights: Array) -> tuple[Array, Array]:
     for _ in range(_TRIMMING_ROUNDS):
         shares = weights / weights.sum()
         mean = shares @ sample
-        if issparse(sample):
-            squared = squared_from(mean, sample)
-        else:
-            residuals = sample - mean
-            squared = np.einsum("ij,ij->i", residuals, residuals)
+        squared = squared_from(mean, sample)
         usual = np.quantile(squared, 0.9, weights=shares, method="inverted_cdf")
         extreme = (squared > _EXTREME_RADII**2 * usual) & (weights > 0)
         if not extreme.any():
@@ -32,7 +28,9 @@ def principal_axes(sample: Any, weights: Array) -> tuple[Array, Array]:
         weights = np.where(extreme, 0, weights)
     roots = np.sqrt(shares)
     scaled = (
-        centered(sample, mean, roots) if issparse(sample) else residuals * roots[:, None]
+        centered(sample, mean, roots)
+        if issparse(sample)
+        else (sample - mean) * roots[:, None]
     )
     deviations, directions = _two_main_directions(scaled)
     # The sign of the largest entry would be a coin toss on two standardised columns.

@@ -1,6 +1,6 @@
-"""The one training loop, for every solver, schedule and back end."""
+"""The one training step, for every solver, schedule and back end."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from sksom._backends import Rows, TrainingRows
@@ -21,13 +21,14 @@ class MapState:
     """All that training changes. Its arrays are replaced, never written into."""
 
     grid: Grid  # which is coarser than the map's, while the radius is wide
+    metric: Metric
     prototypes: Values
     bounds: Values  # the least and greatest value met in each column
     moments: Moments | None = None  # of the distances, as a moving average
     solver_memory: dict[str, Values] = field(default_factory=dict)
     progress: Progress = field(default_factory=Progress)
 
-    def resample(self, grid: Grid, metric: Metric, place: Arrays) -> None:
+    def resample(self, grid: Grid, place: Arrays) -> None:
         """Interpolate the state onto another grid."""
         if grid == self.grid:
             return
@@ -44,7 +45,7 @@ class MapState:
         (placed,) = place.send(matrix.astype(place.dtype) for matrix in matrices)
         # From one of them, so that a large offset costs no precision.
         origin = self.prototypes[0]
-        self.prototypes = metric.prepare_prototypes(
+        self.prototypes = self.metric.prepare_prototypes(
             origin + resampled(self.prototypes - origin, *placed)
         )
         self.grid, self.solver_memory = grid, {}
@@ -57,62 +58,61 @@ class MapState:
         return replace(self, prototypes=prototypes, bounds=bounds, solver_memory=memory)
 
 
-def train(
+def take_step(
     state: MapState,
     rows: Rows,
     whole: TrainingRows,
-    steps: Iterable[Step],
+    step: Step,
     config: TrainConfig,
     place: Arrays,
 ) -> None:
-    """Take the steps. Batches come from ``rows``, which may be a sample of ``whole``.
+    """The batch comes from ``rows``, which may be a sample of ``whole``.
 
     The state's large arrays are in ``place``, and stay there.
     """
-    for step in steps:
-        state.resample(config.grid.coarsened(step.coarseness), config.metric, place)
-        drawn = rows.take(step.indices, step.weights)
-        batch = whole if step.whole else drawn
-        moments = state.moments or drawn.assign(state.prototypes).moments
-        typical = moments.typical_distance
-        objective = Objective(
-            state.grid.neighborhood(step.radius / step.coarseness),
-            *(moments if config.self_adaptation == "always" else moments.pooled()).scaling(
-                config.activity_median, config.activity_spread
-            ),
-            beta=config.softmax_beta,
-            floor=_DISTANCE_FLOOR * typical,
-            approximate=step.approximate,
+    state.resample(config.grid.coarsened(step.coarseness), place)
+    drawn = rows.take(step.indices, step.weights)
+    batch = whole if step.whole else drawn
+    moments = state.moments or drawn.assign(state.prototypes).moments
+    typical = moments.typical_distance
+    objective = Objective(
+        state.grid.neighborhood(step.radius / step.coarseness),
+        *(moments if config.self_adaptation == "always" else moments.pooled()).scaling(
+            config.activity_median, config.activity_spread
+        ),
+        beta=config.softmax_beta,
+        floor=_DISTANCE_FLOOR * typical,
+        approximate=step.approximate,
+    )
+    measure = batch.ordering_sums if step.ordering else batch.energy_sums
+    sums = measure(state.prototypes, objective)
+
+    if step.learning:
+        pace = Pace(
+            batch_weight=step.weights.sum(),
+            retention=step.retention,
+            learning_rate=config.learning_rate,
+            gradient_scale=state.metric.slope * objective.selectivities,
+            length=float(state.metric.as_length(typical)),
         )
-        measure = batch.ordering_sums if step.ordering else batch.energy_sums
-        sums = measure(state.prototypes, objective)
+        move = SOLVERS[config.solver](sums, pace, state.solver_memory)
+        if step.radius <= config.schedule.end:  # only there can training end early
+            (longest,) = place.fetch(abs(move).max())
+            state.progress.movement = float(longest) / pace.length
+        _apply(move, state)
 
-        if step.learning:
-            pace = Pace(
-                batch_weight=step.weights.sum(),
-                retention=step.retention,
-                learning_rate=config.learning_rate,
-                gradient_scale=config.metric.slope * objective.selectivities,
-                length=float(config.metric.as_length(typical)),
-            )
-            move = SOLVERS[config.solver](sums, pace, state.solver_memory)
-            if step.radius <= config.schedule.end:  # only there can training end early
-                (longest,) = place.fetch(abs(move).max())
-                state.progress.movement = float(longest) / pace.length
-            _apply(move, state, config)
-
-        rate = config.adaptation_rate
-        if rate is None:
-            rate = min(len(step.indices) / min(step.rows_known, _MOMENT_ROWS), 1)
-        state.moments = moments.blend(sums.moments, rate)
-        state.progress.radius = step.radius
-        state.progress.radii.append(step.radius)
-        state.progress.energies.append(sums.energy)
+    rate = config.adaptation_rate
+    if rate is None:
+        rate = min(len(step.indices) / min(step.rows_known, _MOMENT_ROWS), 1)
+    state.moments = moments.blend(sums.moments, rate)
+    state.progress.radius = step.radius
+    state.progress.radii.append(step.radius)
+    state.progress.energies.append(sums.energy)
 
 
-def _apply(move: Values, state: MapState, config: TrainConfig) -> None:
+def _apply(move: Values, state: MapState) -> None:
     """Move the prototypes, within the data's range. ``move`` is used up."""
     module, (low, high) = module_of(move), state.bounds
     move += state.prototypes
     module.minimum(module.maximum(move, low, out=move), high, out=move)
-    state.prototypes = config.metric.prepare_prototypes(move)
+    state.prototypes = state.metric.prepare_prototypes(move)

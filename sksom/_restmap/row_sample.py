@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from sksom._backends import BMUs
+from sksom._base.centering import squared_from
 from sksom._base.copies import row_keys
 from sksom._base.sampling import spread_evenly
 from sksom._base.types import Array
@@ -43,6 +44,11 @@ class RowSample:
         if self._rows.has_missing:
             complete = mean_imputed(complete, np.ones(self._rows.n_rows), self._bounds)
         return LeadingAxes.of(complete, self._rows.workers)
+
+    def mean_and_variance(self) -> tuple[Array, float]:
+        """Return those of complete rows, with the variance summed over the columns."""
+        mean = np.ravel(self.matrix.mean(axis=0))
+        return mean, float(squared_from(mean, self.matrix).mean())
 
     def dense(self, codebook: Array) -> tuple[Array, BMUs]:
         """Return the rows, or some of sparse ones, and their two nearest units."""

@@ -112,8 +112,8 @@ class TrainConfig:
             whole = t >= t_stop - self.whole_steps
             if whole and self.solver == "batch":
                 memory = len(indices)
-            ordering = self._may_order and radius > self.schedule.end
-            sampled = len(indices) < sampler.n_rows and self._may_order
+            ordering = self.may_order and radius > self.schedule.end
+            sampled = len(indices) < sampler.n_rows and self.may_order
             coarse = (
                 sampled and ordering and t >= t_adapt and self.schedule.kind != "energy"
             )
@@ -163,7 +163,7 @@ class TrainConfig:
                 radius,
                 retention=self.stream_retention(len(batch), rows_seen, radius),
                 rows_known=rows_seen,
-                ordering=self._may_order,
+                ordering=self.may_order,
             )
 
     def stream_retention(self, new_rows: int, rows_seen: int, radius: float = 0) -> float:
@@ -174,7 +174,7 @@ class TrainConfig:
         return min((1 - self.forgetting_rate) ** new_rows, (1 - new_rows / rows_seen) ** 2)
 
     @property
-    def _may_order(self) -> bool:
+    def may_order(self) -> bool:
         # The energy's BMU shuns units next to empty space, so at a wide radius, or once a
         # stream has moved on, they stay unused. The nearest unit does not, and costs less.
         return self.solver == "batch" and self.self_adaptation != "always"

@@ -39,6 +39,7 @@ class TrainingData(NamedTuple):
     bounds: Array  # the least and greatest value of each column
     steps: Array  # the least difference between a column's values, or infinity
     screening: Screening
+    engine: Engine
 
 
 @contextmanager
@@ -66,7 +67,7 @@ def data_in_memory(
         steps = least_steps(ordered, np.vstack([bounds, past.bounds]) if past else bounds)
         sparse = stays_sparse(table.values)
         yield TrainingData(
-            rows, sampler, rows, sampler.n_rows, sparse, bounds, steps, found
+            rows, sampler, rows, sampler.n_rows, sparse, bounds, steps, found, engine
         )
 
 

@@ -85,7 +85,7 @@ class ArrayRows(StoredRows):
     def _dense_bounds(self) -> tuple[Array, Array]:
         xp = self.xp if self.xp.dtype == self.dtype else self._host
         module, parts = xp.module, []
-        for rows in self._slabs(xp.block_values // self._row_size):
+        for rows in self._slabs(xp.block_values // self.row_size):
             values = self._dense(rows, xp)
             known = ~module.isnan(values)
             if self.weights is not None:
@@ -113,7 +113,7 @@ class ArrayRows(StoredRows):
             return super().summarize(prototypes, stats, filler)
         assignment, xp = self.assign(prototypes), self.xp
         members = Members(assignment.labels, self.weights, len(prototypes))
-        size = max(xp.block_values // self._row_size, 1)
+        size = max(xp.block_values // self.row_size, 1)
         batches = [
             b for part in members.parts(stats, size) for b in members.padded(part, size)
         ]
@@ -361,7 +361,7 @@ class ArrayRows(StoredRows):
         A task that is only ``searching`` needs no room for distances if that is fused.
         """
         xp, total = codebook.xp, self._total_weight
-        stored = self._row_size if stays_sparse(self.X) else self.X.shape[1]
+        stored = self.row_size if stays_sparse(self.X) else self.X.shape[1]
         fused = searching and self.fused and xp.dtype == np.float32
         size = xp.block_values // max(
             0 if fused else len(codebook.points), stored, row_size

@@ -18,7 +18,7 @@ from sksom._backends.numba.search import Pruner, Search
 from sksom._backends.stored_rows import SCRATCH_SIZE, StoredRows, center_of
 from sksom._base.indexing import group_by_unit
 from sksom._base.jit import read_only
-from sksom._base.sampling import Sampler
+from sksom._base.sampling import fixed_draw
 from sksom._base.types import Array
 from sksom._density.kernels import fill_log_density, read_only_mixture
 from sksom._density.mixture import Mixture
@@ -61,7 +61,7 @@ class NumbaRows(StoredRows):
         if not search:
             return self._assign_by_all(prototypes)
         labels = np.empty((self.n_rows, 1), np.intp)
-        indices, weights = _draw(self.weights, self.n_rows, _SORTED_ROWS)
+        indices, weights = fixed_draw(self.weights, self.n_rows, _SORTED_ROWS)
         remoteness = np.empty(len(indices))
 
         def task(rows: slice) -> None:
@@ -82,7 +82,7 @@ class NumbaRows(StoredRows):
             group_by_unit(units, len(prototypes))[0],
             1 + remoteness / (remoteness.mean() or 1),
         )
-        drawn, shares = _draw((weights * odds)[order], len(order), _MOMENT_ROWS)
+        drawn, shares = fixed_draw((weights * odds)[order], len(order), _MOMENT_ROWS)
         sample = self.take(indices[order[drawn]], shares / odds[order[drawn]])
         return Assignment(labels[:, 0], sample._assign_by_all(prototypes).moments)
 
@@ -162,7 +162,7 @@ class NumbaRows(StoredRows):
         )
 
     def _sample(self, size: int) -> Self:
-        return self.take(*_draw(self.weights, self.n_rows, size))
+        return self.take(*fixed_draw(self.weights, self.n_rows, size))
 
     def distances(self, prototypes: Array) -> Array:
         codebook = self._codebook(prototypes)
@@ -421,11 +421,6 @@ class NumbaRows(StoredRows):
 
     def _shares(self) -> Array:
         return self._weights_of(slice(0, self.n_rows)) / self._total_weight
-
-
-def _draw(weights: Array | None, n_rows: int, size: int) -> tuple[Array, Array]:
-    """Return indices and weights of rows that stand for all, always the same."""
-    return Sampler(n_rows, weights, np.random.default_rng(0)).draw(size)
 
 
 def _convolve(neighborhood: Neighborhood, values: Array) -> Array:
