@@ -4,6 +4,8 @@ Each unit's own covariance is shrunk towards it. It also watches the directions 
 units of wide rows do not keep.
 """
 
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -129,7 +131,8 @@ def build_pool(
         sums = np.zeros(stats.means.shape, residuals.dtype)
         np.add.at(sums, units[held_out], residuals[held_out])
         left = stats.counts - np.bincount(units[held_out], minlength=len(sums))
-        residuals += (sums / np.where(left < 1, np.inf, left)[:, None])[units]
+        sums /= np.where(left < 1, np.inf, left)[:, None]
+        residuals += sums[units]
         residuals[held_out] *= (1 - 1 / stats.counts[units[held_out], None].clip(2)) ** 0.5
     moving = moving_shares(sample.rows, bounds)
     moving = share * moving + (1 - share) * past.moving if past else moving
@@ -171,7 +174,8 @@ def _residuals(stats: UnitStats, sample: Sample) -> Array:
     factors = np.where(alone, 1, counts / (counts - 1).clip(0.5)) ** 0.5
     if longest:
         factors *= longest / lengths.clip(longest)
-    return residuals * factors[:, None]
+    residuals *= factors[:, None]
+    return residuals
 
 
 def _pooled(
@@ -185,7 +189,7 @@ def _pooled(
 ) -> Pool:
     """The sample's rows are residuals."""
     n_rows, n_features = sample.rows.shape
-    factors = sample.rows * (share / n_rows) ** 0.5
+    factors = sample.rows * np.sqrt(share / n_rows)
     hidden, known_share = share * sample.hidden, share * sample.known_share
     # A unit's mean uses up one of its rows, and two lone rows may share one residual.
     count = np.sum(1 - 1 / stats.counts[sample.units].clip(2)) * sample.known_share
@@ -208,16 +212,22 @@ def _pooled(
         # With more axes than half of the rows, the last would be left to rounding.
         size = max(n_rows // 2, len(past.directions) if past else 1)
         frame = np.linalg.qr(sketched(factors, min(size, len(stats.leading.axes))).T)[0].T
-    placed = place.widest().put(projected(factors, frame))
-    (covariance,) = place.fetch(placed.T @ placed)
+    # Constant columns are no dimensions of the sample, and would only cost time.
+    varying = np.ones(len(frame), bool) if len(frame) else columns > 0
+    varying[-1] |= not varying.any()
+    covariance = _gram(projected(factors, frame), varying, place)
     if not len(frame):
-        covariance += added / np.outer(scales, scales) if added.size else 0
-        np.fill_diagonal(covariance, np.maximum(columns / scales**2, np.diag(covariance)))
-    values, vectors = place.fetch(*place.module.linalg.eigh(place.widest().put(covariance)))
-    values, directions = values.clip(0), vectors.T @ frame if len(frame) else vectors.T
-    # Constant columns are no dimensions of the sample.
-    n_constant = min(0 if len(frame) else int(np.sum(columns == 0)), len(values) - 1)
-    variances = np.r_[values[:n_constant], shrunk_eigenvalues(values[n_constant:], count)]
+        if added.size:
+            covariance += (added / np.outer(scales, scales))[np.ix_(varying, varying)]
+        least = (columns / scales**2)[varying]
+        np.fill_diagonal(covariance, np.maximum(least, np.diag(covariance)))
+    found, vectors = place.fetch(*place.module.linalg.eigh(place.widest().put(covariance)))
+    nulls, directions = np.zeros(np.sum(~varying)), np.zeros((len(varying), len(varying)))
+    directions[np.arange(len(nulls)), ~varying] = 1
+    directions[len(nulls) :, varying] = vectors.T
+    directions = directions @ frame if len(frame) else directions
+    values = np.r_[nulls, found.clip(0)]
+    variances = np.r_[nulls, shrunk_eigenvalues(found.clip(0), count)]
     rest = max(np.sum(columns / scales**2) - values.sum(), 0) + floors.sum()
     return Pool(
         count,
@@ -239,6 +249,15 @@ def _pooled(
         _noise_sizes(stats),
         np.zeros(3),
     )
+
+
+def _gram(factors: Array, columns: Array, place: Arrays) -> Array:
+    def task(rows: slice) -> Values:
+        placed = place.widest().put(factors[rows].compress(columns, axis=1))
+        return placed.T @ placed
+
+    size = max(place.block_values // factors.shape[1] // 2, factors.shape[1])
+    return place.fetch(reduce(add, place.map(task, len(factors), size)))[0]
 
 
 def _noise_sizes(stats: UnitStats) -> Array:
