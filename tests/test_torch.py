@@ -223,7 +223,10 @@ def test_a_map_from_a_second_gpu_answers_where_it_can(monkeypatch, n_gpus, found
     monkeypatch.setattr(torch.cuda, "is_available", lambda: n_gpus > 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: n_gpus)
     placement = Placement("torch", "cuda:1")
-    assert placement.engine(METRICS["euclidean"], X.dtype, training=False).device == found
+    assert (
+        placement.engine(METRICS["euclidean"], X.dtype, 4, 9, training=False).device
+        == found
+    )
 
 
 def test_many_results_come_back_in_one_piece(monkeypatch):

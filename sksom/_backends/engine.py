@@ -21,12 +21,14 @@ from sksom._base.devices import (
     on_host,
     require,
 )
+from sksom._base.jit import LEAST_COMPILED_VALUES
 from sksom._base.table import Table
 from sksom._base.threads import Workers, workers
 from sksom._base.types import Array
 from sksom._model.metric import Metric
 
 _LEAST_COMPLETE_ROWS = 256
+_LEAST_COMPILED_DISTANCES = 2**19
 _LEAST_FUSED_ROWS = 2**14  # fewer would not repay the compiler
 
 
@@ -37,6 +39,8 @@ class Engine(NamedTuple):
     dtype: np.dtype
     device: str | None  # a torch device, or None for Numba and NumPy
     n_jobs: int | None
+    # The units, and the rows that the map has learned; None to compile for any size.
+    map_size: tuple[int, int] | None = None
 
     @contextmanager
     def open(
@@ -64,6 +68,9 @@ class Engine(NamedTuple):
                         fused=fused_search(xp.device) if large else None,
                         stand_in=stand_in,
                     )
+            elif self._is_small(X) and not stays_sparse(X):
+                host = NumpyArrays(self.dtype, pool)
+                yield ArrayRows(on_host(X), *common, xp=host, exact=True, stand_in=stand_in)
             elif stays_sparse(X) or (table.has_missing and self.metric.spherical):
                 host = NumpyArrays(self.dtype, pool)
                 rows = ArrayRows(on_host(X), *common, xp=host, stand_in=stand_in)
@@ -75,7 +82,20 @@ class Engine(NamedTuple):
 
     def host_rows(self, X: Array, pool: Workers, weights: Array | None = None) -> Rows:
         """Return complete, dense rows that share the threads of others."""
-        return NumbaRows(X, self.dtype, self.metric, pool, weights)
+        common = X, self.dtype, self.metric, pool, weights
+        host = NumpyArrays(self.dtype, pool)
+        return ArrayRows(*common, xp=host) if self._is_small(X) else NumbaRows(*common)
+
+    def _is_small(self, X: Any) -> bool:
+        """Tell whether NumPy is done long before the compiler would be.
+
+        A map of many rows has compiled already, and so answers single ones sooner that way.
+        """
+        if self.map_size is None:
+            return False
+        n_units, n_rows = self.map_size[0], max(self.map_size[1], X.shape[0])
+        few_values = n_rows * X.shape[1] < LEAST_COMPILED_VALUES
+        return few_values and n_rows * n_units < _LEAST_COMPILED_DISTANCES
 
     def _check(self, X: Any) -> None:
         if self.metric.centered and X.shape[1] < 2:
@@ -112,9 +132,18 @@ class Placement(NamedTuple):
     device: str = "cpu"
     n_jobs: int | None = None
 
-    def engine(self, metric: Metric, dtype: np.dtype, *, training: bool) -> Engine:
+    def engine(
+        self,
+        metric: Metric,
+        dtype: np.dtype,
+        n_units: int,
+        n_rows_seen: int,
+        *,
+        training: bool,
+    ) -> Engine:
         device = _choose_device(self.backend, self.device, training=training)
-        return Engine(metric, dtype, device, self.n_jobs)
+        map_size = (n_units, n_rows_seen) if self.backend == "auto" else None
+        return Engine(metric, dtype, device, self.n_jobs, map_size)
 
 
 def _choose_device(backend: str, device: str, *, training: bool) -> str | None:

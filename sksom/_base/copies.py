@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from sksom._base.arrays import Values, module_of
-from sksom._base.jit import kernel, read_only
+from sksom._base.jit import LEAST_COMPILED_VALUES, kernel, read_only
 from sksom._base.types import Array
 
 
@@ -22,7 +22,7 @@ def row_keys(rows: Any, multipliers: Values = None) -> Values:
     if issparse(rows):
         terms = _terms(rows.data, multipliers[:, rows.indices])
         return np.diff(np.r_[0, terms.cumsum()][rows.indptr])
-    if module_of(rows) is not np:
+    if module_of(rows) is not np or rows.size < LEAST_COMPILED_VALUES:
         return _terms(rows, multipliers).sum(axis=-1)
     keys, integers = np.empty(rows.shape[:-1], np.int64), f"i{rows.itemsize}"
     bits = read_only(rows).reshape(-1, rows.shape[-1]).view(integers)

@@ -22,6 +22,8 @@ from sksom._base.types import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# On fewer numbers, whole-array operations are done long before the compiler would be.
+LEAST_COMPILED_VALUES = 2**17
 # Enough to vectorise sums, while infinity and NaN keep their meaning.
 _OPTIONS: dict[str, Any] = {
     "nogil": True,

@@ -6,17 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sksom._base.arrays import Values
+from sksom._base.arrays import Values, like
 from sksom._base.centering import squared_from
 from sksom._base.copies import row_keys
 from sksom._base.indexing import group_by_unit
-from sksom._base.jit import kernel
+from sksom._base.jit import LEAST_COMPILED_VALUES, kernel
 from sksom._base.types import Array
 from sksom._density.low_rank import MOST_BATCHED, exact_size
 from sksom._density.projection import projected
 from sksom._density.unit_stats import RowGroup, UnitStats
-
-_SCRAMBLE = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio
 
 
 class Padded(NamedTuple):
@@ -66,20 +64,28 @@ class Members:
 
 def distinct_rows(batch: Padded, keys: Array) -> Array:
     """Return Kish's effective sample sizes, with equal rows merged into one."""
-    counts = np.empty(len(batch.units))
-    _count(np.ascontiguousarray(keys).view(np.uint64), batch.shares, counts)
-    return counts
+    order = keys.argsort(axis=1) + np.arange(0, keys.size, keys.shape[1])[:, None]
+    keys, is_first = keys.take(order), np.ones(keys.shape, bool)
+    np.not_equal(keys[:, 1:], keys[:, :-1], out=is_first[:, 1:])
+    firsts = np.flatnonzero(is_first)
+    merged = np.add.reduceat(batch.shares.take(order.ravel()), firsts)
+    return 1 / np.bincount(firsts // keys.shape[1], merged**2)
 
 
 def dense_row_groups(batch: Padded, rows: Array, axes: Array) -> RowGroup:
     """Sum up complete rows, given as (units, rows, features). They are used up."""
+    if rows.size < LEAST_COMPILED_VALUES:
+        keys, *sums, factors = array_row_groups(rows, batch.shares, axes, None)
+        return RowGroup(
+            distinct_rows(batch, keys), batch.weights, *sums, like(factors, rows)
+        )
     counts, origins = distinct_rows(batch, row_keys(rows)), rows[:, 0].copy()
     shifts, traces = np.zeros(origins.shape), np.zeros(len(rows))
     _center(rows, batch.shares, origins, shifts, traces)
     return RowGroup(counts, batch.weights, origins + shifts, traces, projected(rows, axes))
 
 
-def device_row_groups(
+def array_row_groups(
     rows: Values, shares: Values, axes: Values, multipliers: Values
 ) -> tuple[Values, ...]:
     """Do the same in whole arrays, and return keys, means, traces and factors."""
@@ -121,26 +127,3 @@ def _center(
             for k in range(n_features):
                 squared += np.float64(rows[unit, row, k]) ** 2
             traces[unit] += squared
-
-
-@kernel
-def _count(keys: Array, shares: Array, counts: Array) -> None:
-    size = 2 * keys.shape[1] + 1
-    # A hash table of the keys, and the sum of each one's shares.
-    found, merged = np.empty(size, np.uint64), np.empty(size)
-    for unit in range(len(keys)):
-        for slot in range(size):
-            merged[slot] = 0
-        for at in range(keys.shape[1]):
-            key = keys[unit, at]
-            slot = (
-                int(np.intp((key * np.uint64(_SCRAMBLE)) >> np.uint64(32))) * size
-            ) >> 32
-            while merged[slot] > 0 and found[slot] != key:
-                slot = slot + 1 if slot + 1 < size else 0
-            found[slot] = key
-            merged[slot] += shares[unit, at]
-        total = 0.0
-        for slot in range(size):
-            total += merged[slot] * merged[slot]
-        counts[unit] = 1 / total

@@ -35,6 +35,7 @@ from sksom._restmap.screening import StreamPast
 from sksom._restmap.summary import Backlog, Summary
 from sksom._restmap.training_data import (
     TrainingData,
+    count_units,
     data_in_dask,
     data_in_memory,
 )
@@ -403,6 +404,7 @@ default="distances"
             bounds=self._bounds,
             history=self.history_,
             n_iter=self.n_iter_,
+            n_rows_seen=self._n_rows_seen,
             assign=self._checked("assign"),
             placement=self._placement,
             check=self._snapshot()._check,  # noqa: SLF001
@@ -455,16 +457,22 @@ default="distances"
             dtype = np.promote_types(dtype, earlier.fitted.prototypes.dtype)
         elif self.max_iter == 0 and not isinstance(self.init, str):
             dtype = np.promote_types(dtype, working_dtype(np.asarray(on_host(self.init))))
-        engine = partial(self._placement.engine, METRICS[self.metric], dtype, training=True)
         past = None
         if earlier and stream:
             past = StreamPast(
-                earlier.fitted.bounds, earlier.n_rows_seen, earlier.n_recent_extremes
+                earlier.fitted.bounds, earlier.fitted.n_rows_seen, earlier.n_recent_extremes
             )
-        rng = np.random.default_rng([self._draw_seed(), past.n_rows if past else 0])
+        n_rows_seen = past.n_rows if past else 0
+        rng = np.random.default_rng([self._draw_seed(), n_rows_seen])
+        engine = partial(self._placement.engine, METRICS[self.metric], dtype, training=True)
         if isinstance(table, Table):
+            n_units = (
+                earlier.fitted.grid.n_units
+                if earlier
+                else count_units(self.grid_shape, *table.values.shape)
+            )
             weights = check_weights(sample_weight, table.values.shape[0])
-            return data_in_memory(table, weights, engine(), rng, past)
+            return data_in_memory(table, weights, engine(n_units, n_rows_seen), rng, past)
         return data_in_dask(table, sample_weight, engine, rng, self.grid_shape)
 
     @property
@@ -481,7 +489,6 @@ default="distances"
             self._summary,
             self._moments,
             self._solver_memory,
-            self._n_rows_seen,
             self._n_recent_extremes,
         )
 
@@ -499,7 +506,7 @@ default="distances"
         self._final_radius, self._bounds = fitted.final_radius, fitted.bounds
         self._unit_stats, self._mixture, self._backlog = checkpoint.summary
         self._moments, self._solver_memory = checkpoint.moments, checkpoint.solver_memory
-        self._n_rows_seen = checkpoint.n_rows_seen
+        self._n_rows_seen = fitted.n_rows_seen
         self._n_recent_extremes = checkpoint.n_recent_extremes
 
     @classmethod

@@ -38,7 +38,6 @@ class Checkpoint(NamedTuple):
     summary: Summary
     moments: Moments
     solver_memory: dict[str, Array]
-    n_rows_seen: int
     n_recent_extremes: float
 
 
@@ -58,7 +57,7 @@ class Fit:
         self._metric = METRICS[params.metric]
         # A warm start takes over the prototypes alone.
         self._past = earlier if stream else None
-        self._rows_before = self._past.n_rows_seen if self._past else 0
+        self._rows_before = self._past.fitted.n_rows_seen if self._past else 0
         if not earlier:
             check_bounds(data.bounds, feature_names, stream)
         self._grid = grid_for(params, data, earlier.fitted if earlier else None)
@@ -119,11 +118,11 @@ class Fit:
             hits=summary.hits,
             bounds=state.bounds,
             history={"energy": np.array(energies[kept]), "radius": np.array(radii[kept])},
+            n_rows_seen=self._rows_before + self._data.n_rows,
             n_iter=n_iter + (self._past.fitted.n_iter if self._past else 0),
         )
-        n_rows = self._rows_before + self._data.n_rows
         memory, extremes = dict(state.solver_memory), self._data.screening.n_recent_extremes
-        return Checkpoint(fitted, summary, moments, memory, n_rows, extremes), labels
+        return Checkpoint(fitted, summary, moments, memory, extremes), labels
 
     @cached_property
     def _sample(self) -> RowSample:

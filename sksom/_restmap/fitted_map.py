@@ -85,6 +85,7 @@ class FittedMap:
     bounds: Array  # the least and greatest value met in each column
     history: Mapping[str, Array]
     n_iter: int
+    n_rows_seen: int
     assign: str = "nearest"
     placement: Placement = Placement()  # noqa: RUF009  (it is immutable)
     # Validates X, and encodes it for a deep map. It gives a Table or a Dask array.
@@ -108,7 +109,9 @@ class FittedMap:
         """Hand rows to a back end."""
         dtype = np.promote_types(table.dtype, self.prototypes.dtype)
         stand_in = None if table.empty is None else self.codebook(dtype)[self.hits.argmax()]
-        engine = self.placement.engine(self.metric, dtype, training=False)
+        engine = self.placement.engine(
+            self.metric, dtype, self.grid.n_units, self.n_rows_seen, training=False
+        )
         return engine.open(table, None, stand_in)
 
     def codebook(self, dtype: np.dtype) -> Array:

@@ -1,7 +1,10 @@
 """Open the rows of a fit, in memory or in Dask, and set the extreme ones aside."""
 
+import math
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +45,13 @@ class TrainingData(NamedTuple):
     engine: Engine
 
 
+def count_units(grid_shape: Any, n_rows: int, n_features: int) -> int:
+    """Return about how many units the map will have."""
+    if is_auto(grid_shape):
+        return round(automatic_size(n_rows))
+    return math.prod(check_grid_shape(grid_shape, n_features))
+
+
 @contextmanager
 def data_in_memory(
     table: Table,
@@ -75,22 +85,24 @@ def data_in_memory(
 def data_in_dask(
     X: Any,
     weights: Any,
-    engine: Callable[[], Engine],
+    engine: Callable[[int, int], Engine],
     rng: np.random.Generator,
     grid_shape: Any,
 ) -> Iterator[TrainingData]:
     from sksom._backends.dask import DaskRows
 
-    shape = None if is_auto(grid_shape) else check_grid_shape(grid_shape, X.shape[1])
-    here, whole = engine(), DaskRows(X, weights, engine, check_chunk)
+    count_units(grid_shape, 0, X.shape[1])  # refuses a bad shape before any pass
+    # However small its chunks, the whole is taken to be large.
+    large = partial(engine, sys.maxsize, sys.maxsize)
+    here, whole = large(), DaskRows(X, weights, large, check_chunk)
     check_total_weight(whole.total_weight)
-    n_units = automatic_size(whole.n_rows) if shape is None else shape[0] * shape[1]
-    size = max(_SAMPLE_ROWS, round(_SAMPLE_ROWS_PER_UNIT * n_units))
+    n_units = count_units(grid_shape, whole.n_rows, X.shape[1])
+    size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_UNIT * n_units)
     sample, shares = whole.sample(
         min(size, max(whole.n_rows // 4, _LEAST_SAMPLE_ROWS)), rng
     )
     with data_in_memory(check_chunk(sample), shares, here, rng) as data:
         limits = data.screening.limits
         if limits is not None and exceed(whole.bounds(), limits):
-            whole = DaskRows(X, weights, engine, check_chunk, limits)
+            whole = DaskRows(X, weights, large, check_chunk, limits)
         yield data._replace(whole=whole, n_rows=whole.n_rows, bounds=whole.bounds())

@@ -34,7 +34,7 @@ from sksom._base.types import Array
 from sksom._density.filling import Filler
 from sksom._density.low_rank import compress, is_batched
 from sksom._density.mixture import Mixture
-from sksom._density.row_groups import Members, device_row_groups, distinct_rows
+from sksom._density.row_groups import Members, array_row_groups, distinct_rows
 from sksom._density.scoring import dense_log_density, sparse_log_density
 from sksom._density.unit_stats import RowGroup, UnitStats
 from sksom._model.activities import Moments
@@ -55,6 +55,8 @@ class ArrayRows(StoredRows):
     # The same rows as X, on the device.
     resident: Values = field(default=None, kw_only=True)
 
+    # Whether to answer in double precision, as exactly as the compiled search does.
+    exact: bool = field(default=False, kw_only=True)
     # The indices and shares of these rows, if they have been sent to the device.
     sent: list[Values] | None = field(default=None, kw_only=True)
     # `fused.nearest`, where the device runs it and the rows suit it.
@@ -125,7 +127,7 @@ class ArrayRows(StoredRows):
         for batch, (indices, shares) in zip(batches, sent, strict=True):
             at = indices.ravel() if positions is None else positions[indices.ravel()]
             rows = self.metric.prepare_rows(xp.put(self.resident[at]))
-            *rest, factors = device_row_groups(
+            *rest, factors = array_row_groups(
                 rows.reshape(*indices.shape, -1), shares, *placed
             )
             keys, *rest = xp.fetch(*rest, xp.put(compress(factors, rank)))
@@ -188,7 +190,7 @@ class ArrayRows(StoredRows):
         return scores.astype(np.float64)
 
     def ordering_sums(self, prototypes: Values, objective: Objective) -> Sums:
-        codebook = self._codebook(prototypes)
+        codebook = self._codebook(prototypes, widest=False)
         xp = codebook.xp
         energy, rows, probed = _sent(objective, xp, self, self._probe())
 
@@ -332,11 +334,11 @@ class ArrayRows(StoredRows):
             like(by_column[0], prototypes) if by_column else None,
         )
 
-    def _codebook(self, prototypes: Values, *, widest: bool = False) -> BlockCodebook:
+    def _codebook(self, prototypes: Values, *, widest: bool | None = None) -> BlockCodebook:
         center = center_of(prototypes)
         if stays_sparse(self.X) or (self.has_missing and self.metric.spherical):
             center = 0 * center
-        xp = self.xp.widest() if widest else self.xp
+        xp = self.xp.widest() if (self.exact if widest is None else widest) else self.xp
         if xp.dtype == np.float32 and _too_far_apart(prototypes, center, xp):
             xp = self.place.widest()
         return BlockCodebook(prototypes, center, xp)
