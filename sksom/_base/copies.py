@@ -39,9 +39,10 @@ def key_multipliers(n_features: int) -> Array:
 
 def _terms(values: Values, multipliers: Values) -> Values:
     module = module_of(values)
-    plain = module.where(values == values, values + 0.0, np.nan)  # -0 + 0 is 0
-    bits = plain.view(module.int32 if values.itemsize == 4 else module.int64)
-    bits = module.asarray(bits, dtype=module.int64, device=bits.device)
+    plain = module.nan_to_num(values + 0.0, nan=np.nan)  # -0 + 0 is 0, and all NaN are one
+    if values.itemsize == 4:
+        return plain.view(module.int32) * multipliers[0]
+    bits = plain.view(module.int64)
     return bits * multipliers[0] + (bits >> 32) * multipliers[1]
 
 
@@ -55,5 +56,7 @@ def _fill_keys(
         for k in range(bits.shape[1]):
             size = bits[row, k] & unsigned
             plain = np.int64(nan if size > infinity else bits[row, k] * (size > 0))
-            key += plain * multipliers[0, k] + (plain >> 32) * multipliers[1, k]
+            key += plain * multipliers[0, k]
+            if bits.itemsize > 4:
+                key += (plain >> 32) * multipliers[1, k]
         keys[row] = key
