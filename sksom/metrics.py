@@ -67,7 +67,7 @@ def quantization_error(estimator: BaseEstimator, X: ArrayLike) -> float:
     >>> X = load_iris().data
     >>> som = ReSTMap((3, 4)).fit(X)
     >>> round(metrics.quantization_error(som, X), 2)
-    0.47
+    0.36
     """
     fitted = fitted_map(estimator)
     return float(np.nanmean(fitted.metric.as_reported(fitted.find_bmus(X).distances)))
@@ -85,7 +85,7 @@ def topographic_error(estimator: BaseEstimator, X: ArrayLike) -> float:
     >>> X = load_iris().data
     >>> som = ReSTMap((3, 4)).fit(X)
     >>> round(metrics.topographic_error(som, X), 2)
-    0.0
+    0.05
     """
     fitted = fitted_map(estimator)
     units, distances = fitted.find_bmus(X, min(2, fitted.grid.n_units))
@@ -225,7 +225,7 @@ def trustworthiness(
     >>> X = load_iris().data
     >>> som = ReSTMap((3, 4)).fit(X)
     >>> round(metrics.trustworthiness(som, X), 2)
-    0.92
+    0.94
     """
     return _rank_agreement(estimator, X, n_neighbors, max_samples, from_map=True)
 
@@ -244,7 +244,7 @@ def neighborhood_preservation(
     >>> X = load_iris().data
     >>> som = ReSTMap((3, 4)).fit(X)
     >>> round(metrics.neighborhood_preservation(som, X), 2)
-    0.92
+    0.94
     """
     return _rank_agreement(estimator, X, n_neighbors, max_samples, from_map=False)
 

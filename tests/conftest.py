@@ -43,7 +43,7 @@ def close_figures():
 @pytest.fixture
 def as_for_large_tables(monkeypatch):
     """Measure by matrix products, which tiny tables would otherwise never reach."""
-    monkeypatch.setattr("sksom._backends.array.rows._DIRECT_VALUES", 0)
+    monkeypatch.setattr("sksom._backends.array.block_rows._DIRECT_VALUES", 0)
 
 
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])

@@ -246,7 +246,7 @@ def test_an_interrupted_fit_leaves_the_earlier_model(digits, monkeypatch):
     def interrupt(*args):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("sksom._restmap.fit.train", interrupt)
+    monkeypatch.setattr("sksom._restmap.fit.take_step", interrupt)
     with pytest.raises(KeyboardInterrupt):
         som.set_params(grid_shape=(2, 2)).fit(digits[:, :5])
     assert_array_equal(som.score_samples(digits), before)

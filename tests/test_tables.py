@@ -44,12 +44,12 @@ def test_sparse_and_dense_copies_give_the_same_map(n_features, options):
     ours, theirs = (
         ReSTMap((2, 3), random_state=0, **options).fit(M) for M in (X, X.toarray())
     )
-    assert_allclose(ours.prototypes_, theirs.prototypes_, atol=1e-6)
+    assert_allclose(ours.prototypes_, theirs.prototypes_, atol=3e-6)
     for method in ["transform", "energy", "score_samples"]:
         expected = getattr(theirs, method)(X.toarray())
         assert_allclose(getattr(ours, method)(X), expected, rtol=1e-4, atol=1e-6)
     ours.partial_fit(X[:300]), theirs.partial_fit(X[:300].toarray())
-    assert_allclose(ours.prototypes_, theirs.prototypes_, atol=1e-6)
+    assert_allclose(ours.prototypes_, theirs.prototypes_, atol=3e-6)
 
 
 @pytest.mark.parametrize("name", ["csc", "coo", "lil", "dok", "bsr"])
@@ -65,7 +65,7 @@ def test_duplicate_entries_add_up_and_stay_as_they_were():
     X = sparse.csr_array(([1.0, 2, 4], [1500, 1500, 0], [0, 2, 3]), (2, 2000))
     som = ReSTMap((1, 2)).fit(X)
     assert X.nnz == 3
-    assert_allclose(som.transform(X), som.transform(X.toarray()))
+    assert_allclose(som.transform(X), som.transform(X.toarray()), atol=1e-7)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

@@ -182,7 +182,7 @@ def test_a_device_without_float64_keeps_an_offset(monkeypatch):
     expected = som.set_params(backend="numba").score_samples(X + 1e9)
     assert np.median(abs(scores - expected)) < 1e-4
     far_apart = X + 1e4 * (np.arange(len(X)) % 2)[:, None]
-    som.fit(far_apart)
+    som.set_params(grid_shape=(5, 7)).fit(far_apart)
     assert_array_equal(som.set_params(backend="torch").predict(far_apart), som.labels_)
 
 

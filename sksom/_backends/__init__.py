@@ -6,6 +6,7 @@ are stored (dense, sparse, with NaN, on a device, in a cluster) is therefore kno
 back end alone.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from sksom._density.mixture import Mixture
 from sksom._density.unit_stats import UnitStats
 from sksom._model.activities import Moments
 from sksom._model.energy import Objective, Sums
+from sksom._model.grid import Neighborhood
 
 
 class BMUs(NamedTuple):
@@ -79,6 +81,14 @@ class Rows(TrainingRows, Protocol):
 
     def take(self, indices: Array, weights: Array | None = None) -> Self:
         """Return a batch of these rows, with new weights."""
+
+    def staged(
+        self,
+        prototypes: Any,
+        batches: Sequence[Self],
+        neighborhoods: Sequence[Neighborhood],
+    ) -> list[Self]:
+        """Send the batches of several steps to the device at once."""
 
     def reweighted(self, weights: Array) -> Self: ...
 

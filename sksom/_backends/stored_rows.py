@@ -1,23 +1,29 @@
 """What the back ends for rows in one process share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from sksom._backends import Assignment
+from sksom._backends import Assignment, BMUs
 from sksom._backends.array.host import NumpyArrays
 from sksom._base.arrays import Arrays, Values
+from sksom._base.centering import squared_from
 from sksom._base.devices import on_host
+from sksom._base.indexing import group_by_unit
+from sksom._base.sampling import fixed_draw
 from sksom._base.threads import Workers
 from sksom._base.types import Array
 from sksom._density.filling import Filler
 from sksom._density.missing import filled_from, placed_like
+from sksom._density.mixture import Mixture
 from sksom._density.row_groups import Members, Padded, dense_row_groups, sparse_row_group
+from sksom._density.scoring import dense_log_density
 from sksom._density.unit_stats import PART_VALUES, RowGroup, UnitStats
 from sksom._model.extremes import FarCells
+from sksom._model.grid import Neighborhood
 from sksom._model.metric import Metric
 
 # The most numbers in one temporary array.
@@ -28,6 +34,9 @@ _WIDEST_DENSIFIED = 1024
 # is read once and not once for each unit.
 _STRETCH_SIZE = 2**26
 _ENERGY_PROBE_ROWS = 128
+# The moments take every unit, so for many rows they come from a sample of candidates.
+MOMENT_ROWS = 8192
+_SORTED_ROWS = 2**19
 
 
 def stays_sparse(X: Any) -> bool:
@@ -68,6 +77,14 @@ class StoredRows:
             indices = self.indices[indices]
         return replace(self, indices=indices, weights=weights)
 
+    def staged(
+        self,
+        prototypes: Values,
+        batches: Sequence[Self],
+        neighborhoods: Sequence[Neighborhood],
+    ) -> list[Self]:
+        return list(batches)
+
     def reweighted(self, weights: Array) -> Self:
         return replace(self, weights=weights)
 
@@ -79,6 +96,9 @@ class StoredRows:
         return rows.toarray() if sparse.issparse(rows) else rows
 
     def assign(self, prototypes: Array) -> Assignment:
+        raise NotImplementedError
+
+    def find_bmus(self, prototypes: Array, count: int) -> BMUs:
         raise NotImplementedError
 
     def summarize(self, prototypes: Array, stats: UnitStats, filler: Filler) -> Assignment:
@@ -141,6 +161,45 @@ class StoredRows:
             rows = given.toarray() if sparse.issparse(given) else given
             rows = np.ascontiguousarray(rows, self.dtype)
         return self.metric.prepare_rows(rows)
+
+    def _log_density_by_products(self, mixture: Mixture) -> Array:
+        """Score on the host. Wide rows spend their time in projections, which suit BLAS."""
+        units = self.find_bmus(mixture.means, mixture.n_summed).units
+        density = dense_log_density(mixture, mixture.means, self._host)
+        row_size = mixture.n_summed * (mixture.directions[0].size + self.X.shape[1])
+
+        def task(rows: slice) -> Array:
+            return density(self._prepared(self._given(rows)), units[rows])
+
+        size = max(SCRATCH_SIZE // row_size, 16)
+        return np.concatenate([*self.workers.map(task, self.n_rows, size)])
+
+    def _moment_candidates(self) -> tuple[Array, Array]:
+        return fixed_draw(self.weights, self.n_rows, _SORTED_ROWS)
+
+    def _moment_sample(
+        self,
+        prototypes: Array,
+        indices: Array,
+        weights: Array,
+        units: Array,
+        squared: Array,
+    ) -> Self:
+        """Choose among those candidates, given their BMUs and squared distances to them.
+
+        In the order of their BMUs, a sample gives every cluster its true share. Remote
+        rows decide the second moments, so they are drawn more often and weigh less.
+        """
+        remoteness = squared_from(center_of(prototypes), prototypes)[
+            units
+        ] + squared.astype(float)
+        remoteness = (remoteness / (remoteness.max() or 1)) ** (
+            1 if self.metric.root else 2
+        )
+        order = group_by_unit(units, len(prototypes))[0]
+        odds = 1 + remoteness / (remoteness.mean() or 1)
+        drawn, shares = fixed_draw((weights * odds)[order], len(order), MOMENT_ROWS)
+        return self.take(indices[order[drawn]], shares / odds[order[drawn]])
 
     def _probe(self) -> Self:
         """Return a few of the rows, to estimate the energy from."""

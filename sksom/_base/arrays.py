@@ -61,6 +61,13 @@ class Arrays(Protocol):
 
     def arange(self, length: int) -> Values: ...
 
+    def full(self, length: int, value: float) -> Values: ...
+
+    def squared(
+        self, rows: Values, points: Values, norms: Values, own: Values = None
+    ) -> Values:
+        """Return ``own[:, None] - 2 * rows @ points.T + norms``, with 0 for None."""
+
     def manhattan(self, rows: Values, points: Values) -> Values:
         """Return the Manhattan distance from every row to every point."""
 

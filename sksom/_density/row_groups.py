@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sksom._base.arrays import Values, like
+from sksom._base.arrays import Values, like, module_of
 from sksom._base.centering import squared_from
 from sksom._base.copies import row_keys
 from sksom._base.indexing import group_by_unit
@@ -92,7 +92,8 @@ def array_row_groups(
     factors = rows - rows[:, :1]
     shifts = shares[:, None] @ factors
     factors = (factors - shifts) * shares[..., None] ** 0.5
-    means, traces = (rows[:, :1] + shifts)[:, 0], (factors**2).sum(axis=(1, 2))
+    means = (rows[:, :1] + shifts)[:, 0]
+    traces = module_of(rows).einsum("unk,unk->u", factors, factors)
     return row_keys(rows, multipliers), means, traces, projected(factors, axes)
 
 

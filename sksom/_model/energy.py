@@ -47,7 +47,7 @@ class Sums(NamedTuple):
     mass: Array  # of W; pull / mass leads to where the batch wants the prototype
     support: Array  # of g[BMU of n, i]: the unit's share of the rows
     moments: Moments
-    energy: float
+    energy: Any
     # Where columns differ in their mass: under the Manhattan metric, and with missing
     # values, since only the rows that have a value there pull on a column.
     column_mass: Array | None = None

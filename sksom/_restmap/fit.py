@@ -1,8 +1,9 @@
 """One call of fit or partial_fit: from rows, and perhaps an earlier map, to a map."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -23,12 +24,13 @@ from sksom._restmap.separation import separated
 from sksom._restmap.start import first_state, grid_for, keeps_init, spanning
 from sksom._restmap.subspace import Subspace
 from sksom._restmap.summary import Summarizer, Summary
-from sksom._restmap.train_config import Progress, Step
+from sksom._restmap.train_config import Progress, Step, sample_size
 from sksom._restmap.training_data import TrainingData
 
 _STREAM_HISTORY_STEPS = 10_000
 # A Dask fit takes its early steps on a sample, and the last ones on every row.
 _WHOLE_STEPS = 2
+_STAGED_STEPS = 15  # between which a device's precision is chosen, and `tol` is checked
 
 
 class Checkpoint(NamedTuple):
@@ -79,6 +81,8 @@ class Fit:
         if self.follows_stream:
             return self.config.stream_steps(sampler, progress, self._rows_before)
         steps = self.config.fit_steps(sampler, progress)
+        if self._may_run_ahead():
+            steps = self._staged(steps)
         return tqdm(
             steps, "ReSTMap", self.config.max_iter, disable=not self._params.verbose
         )
@@ -90,7 +94,8 @@ class Fit:
                 self._state, self._rows = self._in_full(self._state), subspace.full
                 subspace = self._subspace = None
             rows = subspace.projected if subspace else self._rows
-            take_step(self._state, rows, self._data.whole, step, self.config, self._place)
+            batch = step.staged or rows.take(step.indices, step.weights)
+            take_step(self._state, batch, self._data.whole, step, self.config, self._place)
 
     def result(self) -> tuple[Checkpoint, Array]:
         """Return the map as if training ended here, and the rows' BMUs."""
@@ -152,6 +157,24 @@ class Fit:
         )
         return summary, Assignment(labels, state.moments or past.moments)
 
+    def _may_run_ahead(self) -> bool:
+        """Tell whether a device can take steps that the host has planned beforehand."""
+        config, n_rows = self.config, self._sampler.n_rows
+        planned = (
+            config.may_order and config.shares_scaling and config.schedule.kind != "energy"
+        )
+        return planned and self._place.module is not np and sample_size(n_rows) < n_rows
+
+    def _staged(self, steps: Iterator[Step]) -> Iterator[Step]:
+        while some := list(islice(steps, _STAGED_STEPS)):
+            batches = self._rows.staged(
+                self._state.prototypes,
+                [self._rows.take(step.indices, step.weights) for step in some],
+                [self.config.neighborhood(step) for step in some],
+            )
+            for step, batch in zip(some, batches, strict=True):
+                yield step._replace(staged=batch, awaited=step is some[-1])
+
     def _find_subspace(self) -> Subspace | None:
         data, config = self._data, self.config
         from_scratch = isinstance(self._params.init, str) and config.max_iter > 0
@@ -169,6 +192,7 @@ class Fit:
 
     def _in_full(self, state: MapState) -> MapState:
         """Return a copy with all units and all columns."""
+        state.catch_up(self.config, self._place)
         state = replace(state)
         state.resample(self._grid, self._place)
         if not self._subspace:

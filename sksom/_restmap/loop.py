@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import cast
+
+import numpy as np
 
 from sksom._backends import Rows, TrainingRows
-from sksom._base.arrays import Arrays, Values, module_of
+from sksom._base.arrays import Arrays, Values, in_double, module_of
 from sksom._model.activities import Moments
 from sksom._model.energy import Objective
 from sksom._model.grid import Grid
@@ -27,6 +31,29 @@ class MapState:
     moments: Moments | None = None  # of the distances, as a moving average
     solver_memory: dict[str, Values] = field(default_factory=dict)
     progress: Progress = field(default_factory=Progress)
+    # For each step that the host has not waited for, its weight in the moments and what it
+    # measured: those, the energy and perhaps the longest move.
+    unread: tuple[tuple[float, list[Values]], ...] = ()
+
+    def catch_up(self, config: TrainConfig, place: Arrays) -> None:
+        """Bring the unread steps' measurements to the host, in one transfer."""
+        if not self.unread:
+            return
+        fetched = iter(place.fetch(*(part for _, parts in self.unread for part in parts)))
+        for rate, parts in self.unread:
+            mean, mean_square, energy, *longest = islice(fetched, len(parts))
+            before = cast(Moments, self.moments)
+            if config.shares_scaling:
+                selectivities, offsets = config.scaling(before)
+                energy = offsets[0] + selectivities[0] * float(energy)
+            if longest:
+                length = self.metric.as_length(before.typical_distance)
+                self.progress.movement = float(longest[0] / length)
+            self.moments = before.blend(
+                Moments(in_double(mean), in_double(mean_square)), rate
+            )
+            self.progress.energies.append(float(energy))
+        self.unread = ()
 
     def resample(self, grid: Grid, place: Arrays) -> None:
         """Interpolate the state onto another grid."""
@@ -60,59 +87,59 @@ class MapState:
 
 def take_step(
     state: MapState,
-    rows: Rows,
+    batch: Rows,
     whole: TrainingRows,
     step: Step,
     config: TrainConfig,
     place: Arrays,
 ) -> None:
-    """The batch comes from ``rows``, which may be a sample of ``whole``.
+    """The state's large arrays are in ``place``, and stay there.
 
-    The state's large arrays are in ``place``, and stay there.
+    ``batch`` stands in for ``whole`` unless the step says otherwise.
     """
-    state.resample(config.grid.coarsened(step.coarseness), place)
-    drawn = rows.take(step.indices, step.weights)
-    batch = whole if step.whole else drawn
-    moments = state.moments or drawn.assign(state.prototypes).moments
-    typical = moments.typical_distance
+    if (grid := config.grid.coarsened(step.coarseness)) != state.grid:
+        state.catch_up(config, place)
+        state.resample(grid, place)
+    moments = state.moments = state.moments or batch.assign(state.prototypes).moments
+    typical, (selectivities, offsets) = moments.typical_distance, config.scaling(moments)
     objective = Objective(
-        state.grid.neighborhood(step.radius / step.coarseness),
-        *(moments if config.self_adaptation == "always" else moments.pooled()).scaling(
-            config.activity_median, config.activity_spread
-        ),
+        config.neighborhood(step),
+        # If all units share s and o, those decide no BMU, and can wait for the host.
+        np.ones(grid.n_units) if config.shares_scaling else selectivities,
+        np.zeros(grid.n_units) if config.shares_scaling else offsets,
         beta=config.softmax_beta,
         floor=_DISTANCE_FLOOR * typical,
         approximate=step.approximate,
     )
-    measure = batch.ordering_sums if step.ordering else batch.energy_sums
-    sums = measure(state.prototypes, objective)
+    rows = whole if step.whole else batch
+    measure = rows.ordering_sums if step.ordering else rows.energy_sums
+    sums, longest = measure(state.prototypes, objective), []
 
     if step.learning:
         pace = Pace(
-            batch_weight=step.weights.sum(),
+            batch_weight=float(step.weights.sum()),
             retention=step.retention,
             learning_rate=config.learning_rate,
-            gradient_scale=state.metric.slope * objective.selectivities,
+            gradient_scale=state.metric.slope * selectivities,
             length=float(state.metric.as_length(typical)),
         )
         move = SOLVERS[config.solver](sums, pace, state.solver_memory)
         if step.radius <= config.schedule.end:  # only there can training end early
-            (longest,) = place.fetch(abs(move).max())
-            state.progress.movement = float(longest) / pace.length
+            longest = [abs(move).max()]
         _apply(move, state)
 
     rate = config.adaptation_rate
     if rate is None:
         rate = min(len(step.indices) / min(step.rows_known, _MOMENT_ROWS), 1)
-    state.moments = moments.blend(sums.moments, rate)
+    state.unread = (*state.unread, (rate, [*sums.moments, sums.energy, *longest]))
     state.progress.radius = step.radius
     state.progress.radii.append(step.radius)
-    state.progress.energies.append(sums.energy)
+    if step.awaited:
+        state.catch_up(config, place)
 
 
 def _apply(move: Values, state: MapState) -> None:
     """Move the prototypes, within the data's range. ``move`` is used up."""
-    module, (low, high) = module_of(move), state.bounds
     move += state.prototypes
-    module.minimum(module.maximum(move, low, out=move), high, out=move)
+    module_of(move).clip(move, *state.bounds, out=move)
     state.prototypes = state.metric.prepare_prototypes(move)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sksom._base.arrays import Values, like, module_of
+from sksom._base.arrays import Values, in_double, like, module_of
 from sksom._base.types import Array
 from sksom._model.energy import Sums
 
@@ -33,14 +33,18 @@ Solver = Callable[[Sums, Pace, dict[str, Values]], Values]
 
 def batch_move(sums: Sums, pace: Pace, memory: dict[str, Values]) -> Values:
     """Go to the batch's optimum (a Weiszfeld step), averaged with earlier batches."""
-    fresh = pace.batch_weight * sums.support
-    memory["support"] = pace.retention * memory.get("support", 0.0) + fresh
-    return _scaled(_evened(sums), _ratio(_ratio(fresh, memory["support"]), sums.mass))
+    fresh, mass = pace.batch_weight * in_double(sums.support), sums.mass
+    earlier, memory["support"] = memory.get("support"), fresh
+    if pace.retention and earlier is not None:
+        memory["support"] = pace.retention * earlier + fresh
+        mass = mass * memory["support"] / fresh.clip(1e-200)
+    limits = module_of(mass).finfo(sums.pull.dtype)  # no pull is left where no mass is
+    return _evened(sums) / like(mass.clip(limits.tiny, limits.max), sums.pull)[:, None]
 
 
 def sgd_move(sums: Sums, pace: Pace, memory: dict[str, Values]) -> Values:
     """Climb the gradient (eq. 20 and 22)."""
-    scale = like(pace.gradient_scale, sums.mass)
+    scale = like(pace.gradient_scale, in_double(sums.mass))
     if pace.learning_rate is not None:
         return _scaled(sums.pull, pace.learning_rate * scale)
     # The average unit goes `share` of the way to the optimum, and none overshoots.
@@ -51,7 +55,7 @@ def sgd_move(sums: Sums, pace: Pace, memory: dict[str, Values]) -> Values:
 
 def adam_move(sums: Sums, pace: Pace, memory: dict[str, Values]) -> Values:
     """Climb the gradient with Adam, at its authors' decay rates."""
-    gradient = sums.pull * like(pace.gradient_scale, sums.mass)[:, None]
+    gradient = sums.pull * like(pace.gradient_scale, in_double(sums.mass))[:, None]
     count = int(memory.get("count", 0)) + 1
     memory["count"] = np.asarray(count)
     memory["first"] = 0.9 * memory.get("first", 0.0) + 0.1 * gradient

@@ -70,7 +70,7 @@ class Subspace(NamedTuple):
             self.full.take(indices), labels, shares, self.origin, grid.n_units
         )
         smoother = Smoother.of(grid.neighborhood(radius), self.projected.place)
-        means, mass = (smoother.convolve(smoother.corrections * s) for s in (sums, mass))
+        means, mass = smoother.spread(sums), smoother.spread(mass)
         means /= np.where(mass > 0, mass, 1)
         along = means @ self.axes.T
         if self.metric.spherical:

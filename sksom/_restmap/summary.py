@@ -124,8 +124,9 @@ class Summarizer(NamedTuple):
         self, stats: UnitStats, sample: Sample, past: Pool | None, share: float
     ) -> Mixture:
         rows = self.data.rows
-        pool = build_pool(stats, sample, self.bounds, past, share, rows.place)
         host = NumpyArrays(rows.dtype, rows.workers)
+        place = rows.place if len(stats.leading.axes) else host
+        pool = build_pool(stats, sample, self.bounds, past, share, place)
         covariances = estimate_covariances(stats, pool, self.metric, rows.place, host)
         return build_mixture(stats, pool, covariances)
 

@@ -4,21 +4,22 @@ import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from sksom._base.sampling import Sampler
 from sksom._base.types import Array
-from sksom._model.grid import Grid
+from sksom._model.activities import Moments
+from sksom._model.grid import Grid, Neighborhood
 from sksom._model.metric import Metric
 from sksom._model.schedule import Schedule
 
 # Data up to this size is never sampled, so its map does not depend on chance.
 _SMALL_DATA_ROWS = 4096
 _LEAST_BATCH_ROWS = 1024
-# Larger maps estimate a step's BMUs and moments. Smaller ones would gain no time.
+# Larger maps estimate the energy's BMUs. Smaller ones would gain no time.
 _LARGE_MAP_UNITS = 1600
 # A wide radius orders a coarser grid. That has at least:
 _COARSE_RADIUS = 1.0  # in its own steps
@@ -53,6 +54,8 @@ class Step(NamedTuple):
     approximate: bool = False  # the batch is a random one anyway
     whole: bool = False  # the batch only stands for all rows, which the step is taken on
     coarseness: int = 1  # how many grid steps one step of the grid that learns may cover
+    staged: Any = None  # the batch, if it has been sent to a device ahead of time
+    awaited: bool = True  # whether the host reads the result before the next step
 
 
 @dataclass
@@ -91,6 +94,21 @@ class TrainConfig:
     def stream_ordering_rows(self) -> int:
         return _STREAM_ROWS_PER_UNIT[self.solver] * max(self.grid.n_units, 100)
 
+    @property
+    def shares_scaling(self) -> bool:
+        """Whether the steps do not depend on s and o, but for the size of a gradient."""
+        return self.self_adaptation != "always" and self.softmax_beta is None
+
+    def scaling(self, moments: Moments) -> tuple[Array, Array]:
+        """Return the s and o of a step."""
+        moments = moments if self.self_adaptation == "always" else moments.pooled()
+        return moments.scaling(self.activity_median, self.activity_spread)
+
+    def neighborhood(self, step: Step) -> Neighborhood:
+        return self.grid.coarsened(step.coarseness).neighborhood(
+            step.radius / step.coarseness
+        )
+
     def fit_steps(self, sampler: Sampler, progress: Progress) -> Iterator[Step]:
         """Go through Algorithm 1's phases on random batches."""
         t_adapt, t_start, t_end = (
@@ -103,7 +121,7 @@ class TrainConfig:
             if radius == self.schedule.end and t > t_adapt:
                 if self.schedule.kind == "energy":
                     t_stop = min(t_stop, t + self.max_iter - t_end)
-                if progress.radii[-1] == radius and progress.movement < self.tol:
+                if progress.radius == radius and progress.movement < self.tol:
                     t_stop = min(t_stop, t + self.whole_steps)
             if t == t_stop:
                 return
@@ -127,7 +145,7 @@ class TrainConfig:
                 learning=t >= t_adapt,
                 approximate=sampled
                 and not self.metric.manhattan
-                and self.grid.n_units > _LARGE_MAP_UNITS,
+                and (ordering or self.grid.n_units > _LARGE_MAP_UNITS),
                 whole=whole,
                 coarseness=self._coarseness(radius) if coarse else 1,
             )

@@ -16,6 +16,11 @@ from sksom._base.arrays import Arrays, Values, in_double, module_of
 from sksom._base.types import Array
 
 
+def tilt(n_units: int, xp: Arrays) -> Values:
+    """Return factors that let the first of tied units win, and not float64's rounding."""
+    return 1 + 16 * float(np.finfo(np.float64).eps) * xp.put(xp.arange(n_units))
+
+
 class BlockCodebook:
     """Prototypes in the forms that blocks need, each made once."""
 
@@ -27,15 +32,10 @@ class BlockCodebook:
         if module_of(points) is np:
             parts = xp.send(part.astype(xp.dtype, copy=False) for part in parts)[0]
         self.placed_center, self.points = map(xp.put, parts)
-        self._expanded: dict[bool, Values] = {}
 
     @cached_property
     def tilt(self) -> Values:
-        """Lets the first win among prototypes that have met, and not rounding."""
-        if self.xp.dtype != np.float64:
-            return 1
-        step = 16 * float(np.finfo(np.float64).eps)
-        return 1 + step * self.xp.put(self.xp.arange(len(self.points)))
+        return tilt(len(self.points), self.xp) if self.xp.dtype == np.float64 else 1
 
     @cached_property
     def norms(self) -> Values:
@@ -44,7 +44,7 @@ class BlockCodebook:
     def smoothed(self, smoother: Smoother, variance_share: float) -> "BlockCodebook":
         """Return the neighbourhoods' means, with some of their variances in the norms."""
         other, points = copy.copy(self), smoother.average(self.points)
-        other.points, other._expanded = points, {}  # noqa: SLF001
+        other.points = points
         norms, squares = (
             (points**2).sum(axis=1),
             smoother.average(self.norms[:, None])[:, 0],
@@ -52,13 +52,10 @@ class BlockCodebook:
         other.norms = norms + variance_share * (squares - norms)
         return other
 
-    def expanded(self, tilted: bool) -> Values:
-        """Return [p, |p|^2, 1], which one product with [-2 x, 1, |x|^2] makes |x - p|^2."""
-        if tilted not in self._expanded:
-            norms = self.norms * self.tilt if tilted else self.norms
-            parts = [self.points, norms, self.xp.module.ones_like(norms)]
-            self._expanded[tilted] = self.xp.module.column_stack(parts)
-        return self._expanded[tilted]
+    def tilted_norms(self, tilted: bool) -> Values:
+        return (
+            self.norms * self.tilt if tilted and self.xp.dtype == np.float64 else self.norms
+        )
 
     @cached_property
     def squares(self) -> Values:
@@ -74,19 +71,31 @@ class DenseBlock:
     observed: Values = None
 
     def __init__(self, values: Values, codebook: BlockCodebook, lift: Values) -> None:
-        """``lift`` is added to each row's squared distances."""
+        """``lift``, unless it is None, is added to each row's squared distances."""
         self.values, self.codebook, self.lift = values, codebook, lift
 
     def squared(self, *, tilted: bool = False) -> Values:
         """Return the squared distances, as (rows, units). Some may be just below 0."""
-        codebook, ones = self.codebook, self.codebook.xp.module.ones_like(self.lift)
-        norms = (self.values**2).sum(axis=1) + self.lift
-        left = codebook.xp.module.column_stack([-2 * self.values, ones, norms])
-        return left @ codebook.expanded(tilted).T
+        codebook, xp = self.codebook, self.codebook.xp
+        own = self.lifted(xp.module.einsum("ij,ij->i", self.values, self.values))
+        return xp.squared(self.values, codebook.points, codebook.tilted_norms(tilted), own)
+
+    def ranking(self) -> Values:
+        """Return values that rank the units as `squared` does, for less work."""
+        if type(self) is not DenseBlock:
+            return self.squared(tilted=True)
+        codebook = self.codebook
+        return codebook.xp.squared(
+            self.values, codebook.points, codebook.tilted_norms(True)
+        )
 
     def squared_to(self, units: Values) -> Values:
         """Measure the squared distance to one unit for each row, without cancellation."""
-        return ((self.values - self.codebook.points[units]) ** 2).sum(axis=1) + self.lift
+        residuals = self.values - self.codebook.points[units]
+        return self.lifted(self.codebook.xp.module.einsum("ij,ij->i", residuals, residuals))
+
+    def lifted(self, squared: Values) -> Values:
+        return squared if self.lift is None else squared + self.lift
 
     def pulling(self, bmus: Values) -> Values:
         """Return the points that the rows pull prototypes towards."""
@@ -100,7 +109,7 @@ class MaskedBlock(DenseBlock):
         known = ~codebook.xp.module.isnan(values)
         super().__init__(codebook.xp.module.where(known, values, 0), codebook, lift)
         self.observed = codebook.xp.put(known)
-        self._norms = (self.values**2).sum(axis=1) + lift
+        self._norms = self.lifted((self.values**2).sum(axis=1))
         self._scale = values.shape[1] / self.observed.sum(axis=1).clip(1)
 
     def squared(self, *, tilted: bool = False) -> Values:
@@ -143,7 +152,7 @@ class SparseBlock(MaskedBlock):
             (-codebook.xp.put(missing), *layout), values.shape, copy=True
         )
         self.observed.eliminate_zeros()
-        self._norms = known.multiply(known).sum(axis=1) + lift
+        self._norms = self.lifted(known.multiply(known).sum(axis=1))
         self._scale = values.shape[1] / (values.shape[1] + self.observed.sum(axis=1)).clip(
             1
         )

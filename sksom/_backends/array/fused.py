@@ -64,7 +64,9 @@ def _search(  # type: ignore[no-untyped-def]  # Triton reads annotations itself
     row = tl.minimum(places, n_rows - 1)
     if shares is not None:
         share = tl.load(shares + row, places < n_rows, 0.0)[:, None]
-        own = tl.load(lift + row)
+        own = tl.zeros([tile_rows], tl.float32)
+        if lift is not None:
+            own += tl.load(lift + row)
         for start in range(0, n_features, tile_features):
             k = start + tl.arange(0, tile_features)[None, :]
             x = tl.load(rows + row[:, None] * n_features + k, k < n_features, 0.0)

@@ -32,6 +32,17 @@ class NumpyArrays:
     def arange(self, length: int) -> Values:
         return np.arange(length)
 
+    def full(self, length: int, value: float) -> Values:
+        return np.full(length, value, self.dtype)
+
+    def squared(
+        self, rows: Values, points: Values, norms: Values, own: Values = None
+    ) -> Values:
+        # With two more columns the product does all, and spares two passes over its result.
+        left = np.empty((len(rows), rows.shape[1] + 2), self.dtype)
+        left[:, :-2], left[:, -2], left[:, -1] = rows, 1, 0 if own is None else own
+        return left @ np.column_stack([-2 * points, norms, np.ones_like(norms)]).T
+
     def manhattan(self, rows: Values, points: Values) -> Values:
         return self.put(cdist(rows, points, "cityblock"))
 

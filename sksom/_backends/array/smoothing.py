@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from sksom._base.arrays import Arrays, Values, module_of
+from sksom._base.arrays import Arrays, Values
 from sksom._base.types import Array
 from sksom._model.grid import Neighborhood
 
@@ -36,20 +36,20 @@ def bands(neighborhood: Neighborhood, dtype: np.dtype) -> list[Array]:
     if staggered.any():
         sides = np.stack([cols(weights) for weights in neighborhood.col_weights[::-2]])
         found += [rows(neighborhood.row_weights * staggered), sides]
-    return found
+    ones = np.ones((neighborhood.rows * neighborhood.cols, 1), dtype)
+    return [1 / Smoother(ones, *found).convolve(ones), *found]
 
 
 class Smoother:
     """Applies a Gaussian to values that have a row for each unit."""
 
-    def __init__(self, rows: Values, cols: Values, *staggered: Values) -> None:
+    def __init__(
+        self, corrections: Values, rows: Values, cols: Values, *staggered: Values
+    ) -> None:
         self._rows, self._cols, self._staggered = rows, cols, staggered
         self._shape = len(rows), len(cols)
-        ones = module_of(rows).ones(
-            (len(rows) * len(cols), 1), dtype=rows.dtype, device=rows.device
-        )
         # The factors that make each unit's Gaussian sum to 1 (ZPC, eq. 26).
-        self.corrections = 1 / self.convolve(ones)
+        self.corrections = corrections
 
     @classmethod
     def of(cls, neighborhood: Neighborhood, xp: Arrays) -> "Smoother":
@@ -79,6 +79,10 @@ class Smoother:
     def average(self, values: Values) -> Values:
         """Return each unit's mean over its neighbourhood."""
         return self.corrections * self.convolve(values)
+
+    def spread(self, sums: Values) -> Values:
+        """Share out what each unit has over its neighbourhood."""
+        return self.convolve(self.corrections * sums)
 
     def around(self, units: Values) -> Values:
         """Return the neighbourhoods of some units, each as a row of sum 1."""

@@ -18,7 +18,7 @@ _CPU_BLOCK_VALUES = 2**19
 _GROUP_WIDTH = 128
 _UPLOAD_VALUES = 2**24
 _MOST_BLOCK_VALUES = 2**27
-_PACKED_BYTES = 2**21  # beyond which packing costs more than the transfers that it saves
+_PACKED_BYTES = 2**22  # in a mean part; beyond, packing costs more than its transfer
 # A block needs about ten temporary arrays, and the rows may take half of the memory.
 _BLOCKS_IN_FREE_MEMORY = 40
 
@@ -79,6 +79,16 @@ class TorchArrays:
     def arange(self, length: int) -> Tensor:
         return torch.arange(length, device=self.device)
 
+    def full(self, length: int, value: float) -> Tensor:
+        return torch.full((length,), value, dtype=self._dtype, device=self.device)
+
+    def squared(
+        self, rows: Tensor, points: Tensor, norms: Tensor, own: Values = None
+    ) -> Tensor:
+        if own is None:
+            return torch.addmm(norms, rows, points.T, alpha=-2)
+        return (own[:, None] + norms).addmm_(rows, points.T, alpha=-2)
+
     def manhattan(self, rows: Tensor, points: Tensor) -> Tensor:
         if self.device.type != "mps":
             return torch.cdist(rows, points, p=1)
@@ -87,7 +97,7 @@ class TorchArrays:
         return torch.cat([torch.cdist(part, points, p=1) for part in parts])
 
     def fetch(self, *parts: Tensor) -> list[Array]:
-        large = sum(part.nbytes for part in parts) > _PACKED_BYTES
+        large = sum(part.nbytes for part in parts) > _PACKED_BYTES * len(parts)
         if self.device.type == "cpu" or len(parts) == 1 or large:
             return [to_host(part) for part in parts]
         packed = [part.reshape(-1).contiguous().view(torch.uint8) for part in parts]
@@ -124,6 +134,8 @@ class TorchArrays:
         size = len(X) * X.shape[1] * self.dtype.itemsize
         if self.device.type == "cpu" or 2 * size > free_bytes(self.device):
             return None
+        if len(X) * X.shape[1] <= _UPLOAD_VALUES:
+            return self.put(X).contiguous()
         kept = torch.empty(X.shape, dtype=self._dtype, device=self.device)
         block_rows = max(_UPLOAD_VALUES // X.shape[1], 1)
         for start in range(0, len(X), block_rows):

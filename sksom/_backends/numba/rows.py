@@ -15,14 +15,13 @@ from sksom._backends.array.rows import ArrayRows
 from sksom._backends.numba import kernels
 from sksom._backends.numba.pulls import Pulls, add_pulls, choose_bmus
 from sksom._backends.numba.search import Pruner, Search
-from sksom._backends.stored_rows import SCRATCH_SIZE, StoredRows, center_of
+from sksom._backends.stored_rows import MOMENT_ROWS, SCRATCH_SIZE, StoredRows, center_of
 from sksom._base.indexing import group_by_unit
 from sksom._base.jit import read_only
 from sksom._base.sampling import fixed_draw
 from sksom._base.types import Array
 from sksom._density.kernels import fill_log_density, read_only_mixture
 from sksom._density.mixture import Mixture
-from sksom._density.scoring import dense_log_density
 from sksom._model.activities import Moments
 from sksom._model.energy import Objective, Sums, variance_share
 from sksom._model.grid import Grid, Neighborhood
@@ -33,10 +32,7 @@ _LEAST_WORK = 2**24
 _MOST_WORK = 2**30
 # A pruned search sorts its rows by group, and each group needs enough for a product.
 _MOST_SEARCH_ROWS = 4096
-# The moments take every unit, so they come from a sample: at the end, and in a step.
-_MOMENT_ROWS = 8192
 _STEP_MOMENT_ROWS = 128
-_SORTED_ROWS = 2**19
 _CANDIDATES = 3  # for the energy's BMU
 _OWN_ROWS_ONLY = Grid(1, 1).neighborhood(0)
 
@@ -57,11 +53,11 @@ class NumbaRows(StoredRows):
         return np.stack([parts[:, 0].min(axis=0), parts[:, 1].max(axis=0)])
 
     def assign(self, prototypes: Array) -> Assignment:
-        search = self.n_rows > 2 * _MOMENT_ROWS and self._pruned_search(prototypes, 1)
+        search = self.n_rows > 2 * MOMENT_ROWS and self._pruned_search(prototypes, 1)
         if not search:
             return self._assign_by_all(prototypes)
         labels = np.empty((self.n_rows, 1), np.intp)
-        indices, weights = fixed_draw(self.weights, self.n_rows, _SORTED_ROWS)
+        indices, weights = self._moment_candidates()
         remoteness = np.empty(len(indices))
 
         def task(rows: slice) -> None:
@@ -71,19 +67,9 @@ class NumbaRows(StoredRows):
             remoteness[drawn] = squared[indices[drawn] - rows.start, 0]
 
         self.workers.run(task, self.n_rows, self._search_rows)
-        # In the order of their BMUs, a sample gives every cluster its true share. Remote
-        # rows decide the second moments, so they are drawn more often and weigh less.
-        units, centered = labels[indices, 0], prototypes - center_of(prototypes)
-        remoteness += np.einsum("ij,ij->i", centered, centered)[units]
-        remoteness = (remoteness / (remoteness.max() or 1)) ** (
-            1 if self.metric.root else 2
+        sample = self._moment_sample(
+            prototypes, indices, weights, labels[indices, 0], remoteness
         )
-        order, odds = (
-            group_by_unit(units, len(prototypes))[0],
-            1 + remoteness / (remoteness.mean() or 1),
-        )
-        drawn, shares = fixed_draw((weights * odds)[order], len(order), _MOMENT_ROWS)
-        sample = self.take(indices[order[drawn]], shares / odds[order[drawn]])
         return Assignment(labels[:, 0], sample._assign_by_all(prototypes).moments)
 
     def _assign_by_all(self, prototypes: Array) -> Assignment:
@@ -197,18 +183,6 @@ class NumbaRows(StoredRows):
         size = self._search_rows if search else self._task_rows(codebook)
         self.workers.run(task, self.n_rows, size)
         return out
-
-    def _log_density_by_products(self, mixture: Mixture) -> Array:
-        """Wide rows spend their time in projections, which BLAS does best."""
-        units = self.find_bmus(mixture.means, mixture.n_summed).units
-        density = dense_log_density(mixture, mixture.means, self._host)
-        row_size = mixture.n_summed * (mixture.directions[0].size + self.X.shape[1])
-
-        def task(rows: slice) -> Array:
-            return density(self._prepared(self._given(rows)), units[rows])
-
-        size = max(SCRATCH_SIZE // row_size, 16)
-        return np.concatenate([*self.workers.map(task, self.n_rows, size)])
 
     def ordering_sums(self, prototypes: Array, objective: Objective) -> Sums:
         probe = self._probe()
