@@ -6,7 +6,6 @@ where the map lives, after any preprocessing. They are those of its metric, but 
 for "sqeuclidean".
 """
 
-from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
 
@@ -20,15 +19,13 @@ from sklearn.utils import (
     check_random_state,
     check_scalar,
     column_or_1d,
-    gen_batches,
 )
 
 from sksom._base.devices import on_host
-from sksom._base.table import Table
 from sksom._base.types import Array
+from sksom._describing import ranks
 from sksom._encoding.encoder import TableEncoder
 from sksom._input.containers import pick_rows
-from sksom._restmap.fitted_map import FittedMap
 from sksom._wrapping.unwrap import (
     fitted_map,
     outermost,
@@ -52,9 +49,6 @@ __all__ = [
     "trustworthiness_scorer",
     "u_matrix",
 ]
-
-# The most numbers in one block of distances.
-_BLOCK_VALUES = 2**23
 
 
 def quantization_error(estimator: BaseEstimator, X: ArrayLike) -> float:
@@ -216,7 +210,8 @@ def trustworthiness(
     n_neighbors : int, default=5
         Less than half of n_samples.
     max_samples : int, default=2000
-        With more rows, a fixed random choice of this many is compared with all rows.
+        With more rows, a fixed random choice of this many is compared with the others:
+        with all, or with 32,768 if those leave each unit 8 times `n_neighbors`.
 
     Examples
     --------
@@ -227,7 +222,7 @@ def trustworthiness(
     >>> round(metrics.trustworthiness(som, X), 2)
     0.94
     """
-    return _rank_agreement(estimator, X, n_neighbors, max_samples, from_map=True)
+    return ranks.trustworthiness(fitted_map(estimator), X, n_neighbors, max_samples)
 
 
 def neighborhood_preservation(
@@ -236,6 +231,7 @@ def neighborhood_preservation(
     """Return how far rows that are near in the data stay near on the map; 1 is best.
 
     Also called continuity: `trustworthiness`, with the map and the data swapped.
+    The chosen rows are always compared with all others.
 
     Examples
     --------
@@ -246,7 +242,7 @@ def neighborhood_preservation(
     >>> round(metrics.neighborhood_preservation(som, X), 2)
     0.94
     """
-    return _rank_agreement(estimator, X, n_neighbors, max_samples, from_map=False)
+    return ranks.continuity(fitted_map(estimator), X, n_neighbors, max_samples)
 
 
 def quantization_scorer(estimator: BaseEstimator, X: ArrayLike, y: object = None) -> float:
@@ -336,48 +332,3 @@ def purity_scorer(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
     (5,)
     """
     return purity_score(y, estimator.predict(X))
-
-
-def _rank_agreement(
-    estimator: BaseEstimator, X: ArrayLike, k: int, max_samples: int, *, from_map: bool
-) -> float:
-    check_scalar(k, "n_neighbors", Integral, min_val=1)
-    check_scalar(max_samples, "max_samples", Integral, min_val=1)
-    fitted = fitted_map(estimator)
-    table = fitted.read(X)
-    units, grid = fitted.predict(table), fitted.grid
-    n_rows = len(units)
-    if 2 * k >= n_rows:
-        raise ValueError(f"n_neighbors={k} must be less than half of the {n_rows} rows.")
-    origins = np.random.default_rng(0).choice(n_rows, min(max_samples, n_rows), False)
-    excess = 0.0
-    for origin, in_data in zip(
-        origins, _row_distances(fitted, table, origins), strict=True
-    ):
-        # Rounding restores the ties between a hexagonal grid's irrational distances.
-        on_map = grid.distance(units[origin], np.arange(grid.n_units)).round(9)[units]
-        pair = np.delete(on_map, origin), np.delete(in_data, origin)
-        excess += _excess_rank(*(pair if from_map else pair[::-1]), k=k)
-    return 1 - 2 * excess / (len(origins) * k * (2 * n_rows - 3 * k - 1))
-
-
-def _row_distances(fitted: FittedMap, table: Table, origins: Array) -> Iterator[Array]:
-    """Yield, for each of the rows ``origins``, the map's metric to all rows."""
-    with fitted.open(fitted.imputed(table)) as rows:
-        size = max(_BLOCK_VALUES // max(rows.n_rows, fitted.n_features), 1)
-        for block in gen_batches(len(origins), size):
-            yield from rows.distances(rows.take(origins[block]).to_numpy()).T
-
-
-def _excess_rank(choosing: Array, ranking: Array, *, k: int) -> float:
-    """Sum how far the k nearest by one distance rank beyond k by another."""
-    boundary = np.partition(choosing, k - 1)[k - 1]
-    chosen = np.flatnonzero(choosing <= boundary)
-    tied = choosing[chosen] == boundary
-    chances = np.where(tied, (k - np.sum(~tied)) / tied.sum(), 1)
-    # Each has one of the ranks from low + 1 to high, all equally likely.
-    ordered = np.sort(ranking)
-    low = ordered.searchsorted(ranking[chosen], "left")
-    high = ordered.searchsorted(ranking[chosen], "right")
-    above, below = np.maximum(high - k, 0.0), np.maximum(low - k, 0.0)
-    return float(chances @ ((above * (above + 1) - below * (below + 1)) / 2 / (high - low)))
