@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
+from sksom._base.indexing import members_by_unit
 from sksom._base.sampling import spread_evenly
 from sksom._base.types import Array
 from sksom._encoding.column_types import ColumnType
@@ -24,7 +24,9 @@ class Column(NamedTuple):
     def is_flag(self) -> bool:
         """Whether it has the numbers 0 and 1 alone, whose median would say little."""
         known = self.values[~np.isnan(self.values)]
-        return self.column_type.kind == "number" and bool(np.isin(known, [0, 1]).all())
+        return self.column_type.kind == "number" and bool(
+            np.all((known == 0) | (known == 1))
+        )
 
     def by(self, groups: Array, n_groups: int) -> "ColumnSummary":
         return ColumnSummary(self, groups, n_groups)
@@ -54,8 +56,12 @@ class ColumnSummary:
     @cached_property
     def medians(self) -> Array:
         (groups, values), medians = self._known, np.full(self.n_groups, np.nan)
-        if len(used := np.flatnonzero(self.counts)):
-            medians[used] = ndimage.median(values, groups, used)
+        for group, members in members_by_unit(groups, self.n_groups):
+            own, middle = values[members], len(members) // 2
+            own.partition(middle)
+            medians[group] = (
+                own[middle] if len(own) % 2 else own[middle] / 2 + own[:middle].max() / 2
+            )
         return medians
 
     @cached_property
@@ -86,7 +92,8 @@ class ColumnSummary:
 
     @property
     def _known(self) -> tuple[Array, Array]:
-        known = ~np.isnan(self.column.values)
+        if (known := ~np.isnan(self.column.values)).all():
+            return self.groups, self.column.values
         return self.groups[known], self.column.values[known]
 
 
