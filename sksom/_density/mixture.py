@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from sksom._base.arrays import Values, module_of
+from sksom._base.indexing import members_by_unit
 from sksom._base.sampling import by_weight
 from sksom._base.types import Array
 from sksom._density.covariances import Covariances
@@ -66,7 +67,8 @@ class Mixture(NamedTuple):
         ``squared`` has their squared lengths, and ``along`` their parts along the v.
         """
         variances, noise = self.variances[units], self.noise[units]
-        explained = (along**2 * variances / (variances + noise[..., None])).sum(axis=-1)
+        shares = variances / (variances + noise[..., None])
+        explained = module_of(along).einsum("...r,...r->...", along**2, shares)
         mahalanobis = (squared - explained).clip(0) / noise
         return self.log_peaks[units] - self.log_falloff(mahalanobis, len(self.scales))
 
@@ -83,8 +85,8 @@ class Mixture(NamedTuple):
     def leave_one_out(self, rows: Array, units: Array) -> tuple[Array, Array]:
         """Return each value's error, and its precision, given its row's other values."""
         errors, precisions = np.empty((2, *rows.shape))
-        for unit in np.unique(units):
-            own, directions = units == unit, self.directions[unit].astype(np.float64)
+        for unit, own in members_by_unit(units, len(self.means)):
+            directions = self.directions[unit].astype(np.float64)
             directions = directions @ self.axes if len(self.axes) else directions
             explained = self.variances[unit] / (self.variances[unit] + self.noise[unit])
             residuals = (rows[own] - self.means[unit].astype(np.float64)) / self.scales

@@ -8,7 +8,7 @@ from scipy.sparse import diags_array
 from scipy.special import logsumexp
 
 from sksom._base.arrays import Arrays, Values
-from sksom._base.indexing import group_by_unit
+from sksom._base.indexing import members_by_unit
 from sksom._base.types import Array
 from sksom._density.mixture import Mixture
 from sksom._density.pool import pooled_distances
@@ -58,13 +58,15 @@ def dense_log_density(
 
 def likeliest_units(rows: Array, candidates: Array, mixture: Mixture) -> Array:
     """Return the candidate that adds most to each row's density."""
-    terms = np.empty(candidates.shape)
-    for unit in np.unique(candidates):
-        at = np.nonzero(candidates == unit)
-        residuals = (rows[at[0]] - mixture.means[unit]) / mixture.scales
+    terms, scaling = np.empty(candidates.size), 1 / mixture.scales
+    for unit, places in members_by_unit(candidates.ravel(), len(mixture.means)):
+        residuals = rows.take(places // candidates.shape[1], axis=0) - mixture.means[unit]
+        residuals = residuals * scaling
         along = projected(residuals, mixture.axes) @ mixture.directions[unit].T
-        terms[at] = mixture.log_terms(unit, np.sum(residuals**2, axis=1), along)
-    return candidates[np.arange(len(rows)), terms.argmax(axis=1)]
+        terms[places] = mixture.log_terms(
+            unit, np.einsum("ij,ij->i", residuals, residuals), along
+        )
+    return candidates[np.arange(len(rows)), terms.reshape(candidates.shape).argmax(axis=1)]
 
 
 def sparse_log_density(X: Any, candidates: Array, mixture: Mixture) -> Array:
@@ -73,9 +75,7 @@ def sparse_log_density(X: Any, candidates: Array, mixture: Mixture) -> Array:
     means, (n_rows, count) = mixture.means / mixture.scales, candidates.shape
     rows, centers = projected(X, mixture.axes), projected(means, mixture.axes)
     norms, (terms, squared) = X.multiply(X).sum(axis=1), np.empty((2, candidates.size))
-    order, starts = group_by_unit(candidates.ravel(), len(means))
-    for unit in np.flatnonzero(np.diff(starts)):
-        places = order[starts[unit] : starts[unit + 1]]
+    for unit, places in members_by_unit(candidates.ravel(), len(means)):
         members, mean, directions = places // count, means[unit], mixture.directions[unit]
         squared[places] = norms[members] - 2 * (X[members] @ mean) + mean @ mean
         along = rows[members] @ directions.T - directions @ centers[unit]

@@ -8,6 +8,7 @@ from scipy.sparse import issparse
 from sklearn.utils import gen_batches
 
 from sksom._backends import Rows
+from sksom._base.indexing import group_by_unit
 from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._density.scoring import likeliest_units
@@ -49,17 +50,25 @@ def leave_one_out(fitted: FittedMap, table: Table) -> tuple[Array, Array]:
     Both go by the row's other values, under the unit that its score rests on.
     """
     # An empty unit lies between clusters, and would fit a far row best.
-    parts, filled = [], np.flatnonzero(fitted.hits)
+    filled, (expected, squared) = (
+        np.flatnonzero(fitted.hits),
+        np.empty((2, *table.values.shape)),
+    )
     count = min(fitted.mixture.n_summed, len(filled), _MOST_CANDIDATES)
     with fitted.open(table) as rows:
         mixture = fitted.mixture.astype(rows.dtype)
-        for part in _blocks(rows, fitted):
-            near = part.find_bmus(mixture.means[filled], count).units
-            values = part.to_numpy()
-            units = likeliest_units(values, filled[near], mixture)
-            errors, precisions = mixture.leave_one_out(values, units)
-            parts.append([values - errors, errors**2 * precisions])
-    expected, squared = np.concatenate(parts, axis=1)
+        near = filled[rows.find_bmus(mixture.means[filled], count).units]
+        # In the order of their BMUs, the rows of a block share few units.
+        order = group_by_unit(near[:, 0], len(mixture.means))[0]
+
+        def task(block: slice) -> None:
+            values = rows.take(at := order[block]).to_numpy()
+            errors, precisions = mixture.leave_one_out(
+                values, likeliest_units(values, near[at], mixture)
+            )
+            expected[at], squared[at] = values - errors, errors**2 * precisions
+
+        rows.workers.run(task, rows.n_rows, max(_BLOCK_VALUES // fitted.n_features, 1))
     return expected, squared
 
 
