@@ -6,14 +6,13 @@ A unit has too few rows to see a weak relation among many columns. All rows toge
 from typing import NamedTuple, Self
 
 import numpy as np
-from sklearn.utils import gen_batches
 
 from sksom._base.types import Array
+from sksom._density.filling import fill_residuals
 
 _LEAST_RIDGE = 0.01
 # Shrinkage of a column's share towards that of all columns, in hidden cells.
 _PRIOR_CELLS = 20
-_BLOCK_VALUES = 2**21
 
 
 class LinearFill(NamedTuple):
@@ -57,21 +56,10 @@ class LinearFill(NamedTuple):
     def _moves(self, rows: Array, on_map: Array) -> Array:
         """Return the way from the map's values to the Gaussian's, where rows lack any."""
         missing = np.isnan(rows) & _within(on_map, self.limits).all(axis=1, keepdims=True)
-        counts, moves = missing.sum(axis=1), np.zeros(rows.shape)
-        for count in np.unique(counts[counts > 0]):
-            alike = np.flatnonzero(counts == count)
-            for part in gen_batches(
-                len(alike), max(_BLOCK_VALUES // (count * len(rows.T)), 1)
-            ):
-                at = alike[part]
-                columns = np.nonzero(missing[at])[1].reshape(-1, count)
-                pulls = (on_map[at] - self.means) / self.scales @ self.precision
-                system = self.precision[columns[:, :, None], columns[:, None]]
-                steps = np.linalg.solve(
-                    system, np.take_along_axis(pulls, columns, 1)[..., None]
-                )
-                moves[at[:, None], columns] = -steps[..., 0] * self.scales[columns]
-        return np.where(missing, np.clip(on_map + moves, *self.limits) - on_map, 0)
+        filled = np.where(missing, np.nan, (on_map - self.means) / self.scales)
+        fill_residuals(filled, self.precision, with_covariance=False)
+        filled = np.clip(self.means + self.scales * filled, *self.limits)
+        return np.where(missing, filled - on_map, 0)
 
 
 def _within(rows: Array, limits: Array) -> Array:
