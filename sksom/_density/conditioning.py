@@ -9,45 +9,27 @@ import math
 import numpy as np
 
 from sksom._base.jit import kernel, read_only
-from sksom._base.threads import Workers
 from sksom._base.types import Array
 from sksom._density.kernels import read_only_mixture
 from sksom._density.missing import Conditioned
 from sksom._density.mixture import Mixture
 
-_TASK_WORK = 2**21
-
 
 def conditioned(
-    rows: Array, candidates: Array, mixture: Mixture, workers: Workers, with_means: bool
+    rows: Array, candidates: Array, mixture: Mixture, with_means: bool
 ) -> Conditioned:
     out = Conditioned(
         np.empty(candidates.shape),
         np.empty(candidates.shape),
         np.empty((*candidates.shape, rows.shape[1] * with_means)),
     )
-    rows, candidates, mixture = (
-        read_only(rows),
-        read_only(candidates),
-        read_only_mixture(mixture),
-    )
     largest_ratio = float(np.finfo(mixture.directions.dtype).eps ** -0.35)
-
-    def task(part: slice) -> None:
-        # Directions are brought back from the leading axes once for each unit.
-        order = np.arange(candidates[part].size)
-        if len(mixture.axes):
-            order = candidates[part].argsort(axis=None, kind="stable")
-        given = rows[part], candidates[part], order, mixture, largest_ratio
-        _condition(*given, *(a[part] for a in out))
-
-    workers.run(
-        task,
-        len(rows),
-        len(rows) // 2 + 1
-        if len(mixture.axes)
-        else max(_TASK_WORK // (candidates.shape[1] * mixture.directions[0].size), 16),
-    )
+    # Directions are brought back from the leading axes once for each unit.
+    order = np.arange(candidates.size)
+    if len(mixture.axes):
+        order = candidates.argsort(axis=None, kind="stable")
+    given = read_only(rows), read_only(candidates), order, read_only_mixture(mixture)
+    _condition(*given, largest_ratio, *out)
     return out
 
 

@@ -1,6 +1,7 @@
 """Condition the mixture on the rows that have missing values, a part at a time."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from sksom._model.metric import Metric
 from sksom._model.sphere import Extent
 
 _USUAL_UNITS = 7
+_LEAST_TASK_ROWS = 128
 _LEAST_EXTENT = 0.5  # of a row's observed part on the sphere, over its usual length
 
 
@@ -31,20 +33,37 @@ def completions(
     # Without the pool's precision, a filled value would look like a fault.
     watches = mixture.pool.limit < np.inf and not with_means
     precision = mixture.pool.precision if watches else np.zeros((0, 0))
-    for batch in gen_batches(len(incomplete), max(SCRATCH_SIZE // 4 // row_size, 1)):
-        part, placed = rows.take(incomplete[batch]), None
-        candidates, values = part.find_bmus(mixture.means, count).units, part.to_numpy()
+
+    def completed(
+        values: Array, candidates: Array, part: slice
+    ) -> tuple[slice, Completion, Extent | None]:
+        values, candidates, placed = values[part], candidates[part], None
         if metric.spherical:
             placed = _extent(values, candidates[:, 0], mixture, metric.centered)
             values = placed.given_to(values)
-        given = conditioned(values, candidates, mixture, rows.workers, with_means)
-        found = complete(mixture, values, candidates, given)
+        found = complete(
+            mixture,
+            values,
+            candidates,
+            conditioned(values, candidates, mixture, with_means),
+        )
         if precision.size:
             excess = _pooled_excess(values, candidates[:, 0], mixture, precision)
             found = Completion(
                 found.log_density - excess, found.rescaled - excess, found.expected
             )
-        yield incomplete[batch], found, placed
+        return part, found, placed
+
+    size = max(SCRATCH_SIZE // 4 // row_size, 1)
+    for batch in gen_batches(len(incomplete), max(SCRATCH_SIZE // (n_features + count), 1)):
+        some = rows.take(at := incomplete[batch])
+        task = partial(
+            completed, some.to_numpy(), some.find_bmus(mixture.means, count).units
+        )
+        for part, found, placed in rows.workers.map(
+            task, len(at), min(size, max(len(at) // 2 + 1, _LEAST_TASK_ROWS))
+        ):
+            yield at[part], found, placed
 
 
 def _pooled_excess(rows: Array, units: Array, mixture: Mixture, precision: Array) -> Array:
