@@ -62,14 +62,15 @@ class BlockRows(StoredRows):
 
     def nearest(self, block: DenseBlock, shares: Values = None) -> tuple[Values, ...]:
         """Return the BMUs, and with ``shares`` the moments of all distances."""
-        xp, count = block.codebook.xp, 1 + (shares is not None)
+        xp = block.codebook.xp
         if self.fused and xp.dtype == np.float32:
-            return self.fused(block, self.metric, shares)[:count]
+            bmus, moments = self.fused(block, self.metric, shares)
+            return (bmus,) if shares is None else (bmus, *moments)
         squared = block.ranking() if shares is None else block.squared(tilted=True)
         bmus = xp.smallest(squared, 1)[:, 0]
         if shares is None:
             return (bmus,)
-        return bmus, self.moments(self.metric.from_squared(squared, xp.module), shares, xp)
+        return bmus, *self.moments(self.metric.from_squared(squared, xp.module), shares, xp)
 
     def inputs(self, dtype: np.dtype) -> list[Array | None]:
         """Return what a device needs to know of these rows."""
@@ -158,14 +159,16 @@ class BlockRows(StoredRows):
         values = xp.put(on_host(values) if xp.module is np else values)
         return self.metric.prepare_rows(values)
 
-    def moments(self, distances: Values, shares: Values, xp: Arrays) -> Values:
+    def moments(
+        self, distances: Values, shares: Values, xp: Arrays
+    ) -> tuple[Values, Values]:
         if not self.metric.is_square:
-            return xp.module.stack([distances.T @ shares, (distances**2).T @ shares])
+            return distances.T @ shares, (distances**2).T @ shares
         # Fourth powers would leave the type's range.
         largest, wide = distances.max().clip(np.finfo(xp.dtype).tiny), xp.widest()
         distances, scale = distances / largest, wide.put(largest)
         first, second = wide.put(distances.T @ shares), wide.put((distances**2).T @ shares)
-        return xp.module.stack([first * scale, second * scale**2])
+        return first * scale, second * scale**2
 
     def all_distances(self, block: DenseBlock) -> Values:
         module, points = block.codebook.xp.module, block.codebook.points

@@ -79,11 +79,11 @@ class ArrayRows(StepRows):
 
     def _assign_by_all(self, prototypes: Array) -> Assignment:
         codebook, labels, totals = self._codebook(prototypes), [], 0
-        for bmus, moments in self.map(self.nearest, codebook, searching=True):
+        for bmus, *moments in self.map(self.nearest, codebook, searching=True):
             labels.append(bmus)
-            totals = totals + codebook.xp.widest().put(moments)
-        units, moments = codebook.xp.fetch(codebook.xp.module.concatenate(labels), totals)
-        return Assignment(units, Moments(*moments.astype(np.float64)))
+            totals = totals + codebook.xp.widest().put(codebook.xp.module.stack(moments))
+        units, sums = codebook.xp.fetch(codebook.xp.module.concatenate(labels), totals)
+        return Assignment(units, Moments(*sums.astype(np.float64)))
 
     def summarize(self, prototypes: Array, stats: UnitStats, filler: Filler) -> Assignment:
         _, rank, width = stats.factors.shape

@@ -70,7 +70,7 @@ class StepRows(BlockRows):
         # Squared distances let each BMU's rows be summed first and spread after.
         sums, width = smoother.spread(by_bmu), prototypes.shape[1]
         pulled = [sums[:, at : at + width] for at in range(1, sums.shape[1], width)]
-        moments = (sampled or moments)[0]
+        moments = sampled or moments
         return self._sums(
             prototypes, codebook, energy, moments, loss, [sums[:, 0]], *pulled
         )
@@ -99,11 +99,13 @@ class StepRows(BlockRows):
             else:
                 parts = [block.pulling(bmus)] + [block.observed] * self.has_missing
                 pulled = tuple(((part * shares[:, None]).T @ strength).T for part in parts)
-            return moments, shares @ losses, *(part.T @ shares for part in masses), *pulled
+            return *moments, shares @ losses, *(part.T @ shares for part in masses), *pulled
 
-        moments, loss, *sums = rows.total(task, codebook)
+        first, second, loss, *sums = rows.total(task, codebook)
         masses, pulled = sums[: 2 + soft], sums[2 + soft :]
-        return self._sums(prototypes, codebook, energy, moments, loss, masses, *pulled)
+        return self._sums(
+            prototypes, codebook, energy, [first, second], loss, masses, *pulled
+        )
 
     def _pulls_on_few(self, objective: Objective) -> bool:
         """Tell whether listing each row's neighbourhood beats products with all units."""
@@ -136,7 +138,7 @@ class StepRows(BlockRows):
 
         row_size = math.prod(extent) * (prototypes.shape[1] + 2)
         (sums,) = rows.total(task, smoothed, row_size=row_size, searching=True)
-        loss, moments = _estimates(probe, energy, codebook, with_moments=True)
+        loss, *moments = _estimates(probe, energy, codebook, with_moments=True)
         masses = [sums[:, -2], sums[:, -1]]
         return self._sums(prototypes, codebook, energy, moments, loss, masses, sums[:, :-2])
 
@@ -157,7 +159,7 @@ class StepRows(BlockRows):
         prototypes: Values,
         codebook: BlockCodebook,
         energy: BlockEnergy,
-        moments: Values,
+        moments: list[Values],
         loss: Values,
         masses: list[Values],
         toward: Values,
@@ -170,17 +172,17 @@ class StepRows(BlockRows):
         if observed and stays_sparse(self.X):
             observed = (observed[0] + masses[0][:, None],)
         toward -= (observed[0] if observed else masses[0][:, None]) * codebook.points
-        small, large = [moments, loss, *masses[-2:]], [toward, *observed]
+        small, large = [*moments, loss, *masses[-2:]], [toward, *observed]
         if module_of(prototypes) is np:
             fetched = codebook.xp.fetch(*small, *large)
             small = [in_double(part) for part in fetched[: len(small)]]
             large = [np.ascontiguousarray(part) for part in fetched[len(small) :]]
-        (moments, loss, *masses), (pull, *by_column) = (
+        (first, second, loss, *masses), (pull, *by_column) = (
             small,
             (like(part, prototypes) for part in large),
         )
         value = energy.common - in_double(loss) if energy.common else -loss
-        return Sums(pull, masses[0], masses[-1], Moments(*moments), value, *by_column)
+        return Sums(pull, masses[0], masses[-1], Moments(first, second), value, *by_column)
 
 
 def _estimates(
@@ -191,7 +193,7 @@ def _estimates(
 
     def task(block: DenseBlock, shares: Values) -> tuple[Values, ...]:
         distances = probe.metric.from_squared(block.squared(), xp.module)
-        moments = [probe.moments(distances, shares, xp)] if with_moments else []
+        moments = probe.moments(distances, shares, xp) if with_moments else ()
         return shares @ xp.module.amin(energy.minus_c(distances), axis=1), *moments
 
     return probe.total(task, codebook)
