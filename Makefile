@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-oldest test-newest test-gpu lint docs pictures wheel-check
+.PHONY: demo test test-oldest test-newest test-gpu test-stand-in lint docs pictures wheel-check
 
 demo: .venv/plot.installed
 	$(BIN)/python examples/digits_map.py
@@ -14,7 +14,7 @@ test: .venv/dev.installed
 # The core, which needs neither torch nor matplotlib.
 CORE_TESTS := backend classifier cluster copies dask encoder imputer regressor density density_faults distances faults grid metrics \
 	missing novelty outlier outlier_faults outlier_stream properties restmap search series sklearn stored tables \
-	training
+	training wide
 TEST_CORE := $(PYTEST) -k "not torch and not SOCOM" $(CORE_TESTS:%=tests/test_%.py)
 TEST_TOOLS := pandas pyarrow pytest pytest-xdist skops
 REQUIREMENTS = $(shell $(PYTHON) -c "import shlex, tomllib; \
@@ -46,6 +46,10 @@ test-newest: .venv/newest/installed
 test-gpu: .venv/dev.installed .venv/bench.installed
 	$(BIN)/python -m pytest -m gpu --exitfirst tests
 	$(BIN)/python -m benchmarks.devices --only 30x30 100x100
+
+# The same tests on a stand-in for a GPU, which computes on the CPU.
+test-stand-in: .venv/dev.installed
+	PYTHONPATH=tests $(BIN)/python $(PYTEST) -p stand_in -m gpu tests
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

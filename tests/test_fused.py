@@ -25,6 +25,7 @@ def open_rows(X, metric, weights, device, **options):
     ("metric", "n_features", "scale"),
     [("euclidean", 3, 1), ("sqeuclidean", 40, 1e12), ("cosine", 70, 1)],
 )
+@pytest.mark.real_gpu
 def test_the_fused_search_is_the_plain_one(device, rng, metric, n_features, scale):
     fused = pytest.importorskip("sksom._backends.array.fused")
     X, weights = scale * rng.normal(1, size=(300, n_features)), rng.uniform(0, 2, 300)

@@ -322,3 +322,23 @@ def test_a_step_takes_one_upload_and_brings_back_nothing_large(monkeypatch, rows
             fit.take(steps)
     assert uploads.count == 3
     assert max(sizes) < 36 * X[0].nbytes
+
+
+@pytest.mark.gpu
+def test_a_tall_fit_asks_little_of_a_device(request):
+    if not request.config.pluginmanager.has_plugin("stand_in"):
+        pytest.skip("only the stand-in counts")
+    rows = make_blobs(100_000, 32, centers=24, random_state=0)[0].astype(np.float32)
+    counts = request.getfixturevalue("device_counts")
+    ReSTMap((30, 30), device="cuda", random_state=0).fit(rows)
+    assert 1000 < counts["operations"] <= 2000
+    assert 10 < counts["transfers"] <= 30
+
+
+def test_steps_that_ran_ahead_have_the_same_history(on_torch):
+    rows = make_blobs(6000, 5, centers=4, random_state=0)[0]
+    ours, theirs = (
+        ReSTMap((16, 16), random_state=0, **place).fit(rows) for place in (on_torch, {})
+    )
+    for name, values in theirs.history_.items():
+        assert_allclose(ours.history_[name], values, atol=1e-3)

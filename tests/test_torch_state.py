@@ -81,6 +81,7 @@ def answers(device):
     return found
 
 
+@pytest.mark.real_gpu
 @pytest.mark.parametrize("state", STATES)
 def test_answers_and_settings_stay_the_same(device, state):
     expected = answers(device)
@@ -126,6 +127,7 @@ def test_a_failed_fit_restores_the_callers_setting():
         assert torch.get_float32_matmul_precision() == "high"
 
 
+@pytest.mark.real_gpu
 @pytest.mark.parametrize("encoder", ["conv", "resnet18.tv_in1k"])
 def test_a_deep_map_learns_on_a_device_and_the_cpu_agrees(device, encoder):
     images, steps = DIGITS.images[:400], 60 if encoder == "conv" or device != "cpu" else 3
