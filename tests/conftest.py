@@ -12,7 +12,12 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
+from sksom._backends import engine
 from sksom._base.devices import find_device
+
+# Most tables here are small, and would never reach the compiled kernels. `as_shipped` lets
+# NumPy take them again.
+SHIPPED_LIMIT, engine._LEAST_COMPILED_DISTANCES = engine._LEAST_COMPILED_DISTANCES, 0
 
 
 def pytest_configure(config):
@@ -38,6 +43,11 @@ def close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture
+def as_shipped(monkeypatch):
+    monkeypatch.setattr(engine, "_LEAST_COMPILED_DISTANCES", SHIPPED_LIMIT)
 
 
 @pytest.fixture

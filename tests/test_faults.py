@@ -18,6 +18,7 @@ import sksom
 from sksom import ReSTMap, SOMClassifier, SOMClusterer, SOMOutlierDetector
 from sksom._backends.numba import kernels
 
+pytestmark = pytest.mark.usefixtures("as_shipped")
 X, y = load_iris(return_X_y=True)
 ROUTES_TO_CALLBACKS = parse_version(sklearn.__version__).release >= (1, 10)
 ESTIMATORS = [ReSTMap, SOMOutlierDetector, SOMClusterer, SOMClassifier]

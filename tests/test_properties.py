@@ -10,7 +10,10 @@ from sksom import ReSTMap, SOMClassifier, SOMClusterer, SOMOutlierDetector
 CLEAR_ERRORS = (
     "from sparse|only missing values|nothing to learn|non-zero|all zero|Rescale X"
 )
-pytestmark = pytest.mark.filterwarnings("ignore:.*have no value at all")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*have no value at all"),
+    pytest.mark.usefixtures("as_shipped"),
+]
 
 
 def awkward_table(rng):

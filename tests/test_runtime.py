@@ -67,15 +67,28 @@ def test_import_loads_no_optional_library():
 
 
 def test_a_later_process_compiles_nothing():
-    ReSTMap().fit(np.eye(4))
+    ReSTMap(backend="numba").fit(np.eye(4))
     code = """
 import numpy, sksom
 from numba.core.event import install_recorder
 with install_recorder("numba:compile") as recorder:
-    sksom.ReSTMap().fit(numpy.eye(4))
+    sksom.ReSTMap(backend="numba").fit(numpy.eye(4))
 print(len(recorder.buffer))
 """
     assert run_python(code) == "0"
+
+
+def test_a_small_table_waits_for_no_compiler(tmp_path):
+    code = """
+import numpy, sksom
+for dtype in "fd":
+    X = numpy.random.default_rng(0).normal(size=(1000, 20)).astype(dtype)
+    som = sksom.ReSTMap().fit(X).partial_fit(X[:50])
+    som.score_samples(X), som.transform(X), som.energy(X)
+sksom.SOMOutlierDetector().fit(X[:300]).explain(X)
+"""
+    run_python(code, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)})
+    assert not list(tmp_path.rglob("*.nbi"))
 
 
 def test_an_installation_with_nowhere_to_write(tmp_path):
@@ -89,6 +102,10 @@ def test_an_installation_with_nowhere_to_write(tmp_path):
     env = os.environ | dict.fromkeys(
         ["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocker)
     )
-    code = "import sksom; sksom.ReSTMap().fit([[1.0], [2.0]]); print(sksom.__file__)"
+    code = """
+import numpy, sksom
+sksom._base.copies.row_keys(numpy.zeros((2**17, 1)))  # a kernel that compiles quickly
+print(sksom.__file__)
+"""
     assert run_python(code, env=env, cwd=tmp_path) == str(package / "__init__.py")
     assert not list(tmp_path.rglob("*.nbi"))

@@ -28,6 +28,7 @@ from sksom import (
     TableEncoder,
 )
 
+pytestmark = pytest.mark.usefixtures("as_shipped")
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 ESTIMATORS = [ReSTMap(), SOMOutlierDetector(), SOMClusterer(), SOMClassifier()]
 ESTIMATORS += [SOMRegressor(), SOMImputer(), TableEncoder()]

@@ -17,6 +17,7 @@ from sklearn.base import clone, is_regressor
 from sksom import SOMOutlierDetector
 from sksom._base.estimator import FORMAT_VERSION
 
+pytestmark = pytest.mark.usefixtures("as_shipped")
 FOLDER = Path(__file__).parent / "stored"
 
 
