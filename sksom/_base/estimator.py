@@ -117,6 +117,9 @@ class Estimator(CallbackSupportMixin, Stored):
 
     random_state: int | np.random.RandomState | None
 
+    def __sklearn_is_fitted__(self) -> bool:
+        raise NotImplementedError
+
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():  # the tags that it reads take long to build
             check_is_fitted(self)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sksom._base.arrays import Values, like, module_of
+from sksom._base.arrays import Values, like
 from sksom._base.centering import squared_from
 from sksom._base.copies import row_keys
 from sksom._base.indexing import group_by_unit
@@ -75,9 +75,9 @@ def distinct_rows(batch: Padded, keys: Array) -> Array:
 def dense_row_groups(batch: Padded, rows: Array, axes: Array) -> RowGroup:
     """Sum up complete rows, given as (units, rows, features). They are used up."""
     if rows.size < LEAST_COMPILED_VALUES:
-        keys, *sums, factors = array_row_groups(rows, batch.shares, axes, None)
+        keys, means, traces, factors = array_row_groups(rows, batch.shares, axes, None)
         return RowGroup(
-            distinct_rows(batch, keys), batch.weights, *sums, like(factors, rows)
+            distinct_rows(batch, keys), batch.weights, means, traces, like(factors, rows)
         )
     counts, origins = distinct_rows(batch, row_keys(rows)), rows[:, 0].copy()
     shifts, traces = np.zeros(origins.shape), np.zeros(len(rows))
@@ -93,7 +93,7 @@ def array_row_groups(
     shifts = shares[:, None] @ factors
     factors = (factors - shifts) * shares[..., None] ** 0.5
     means = (rows[:, :1] + shifts)[:, 0]
-    traces = module_of(rows).einsum("unk,unk->u", factors, factors)
+    traces = (factors**2).sum(axis=(1, 2))
     return row_keys(rows, multipliers), means, traces, projected(factors, axes)
 
 

@@ -101,5 +101,5 @@ def _excess_ranks(low: Array, high: Array, k: int) -> Array:
     return (above * (above + 1) - below * (below + 1)) / 2 / (high - low)
 
 
-def _agreement(excess: list[float], n_rows: int, k: int) -> float:
+def _agreement(excess: list[Array], n_rows: int, k: int) -> float:
     return float(1 - 2 * np.mean(excess) / (k * (2 * n_rows - 3 * k - 1)))

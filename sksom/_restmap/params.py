@@ -105,7 +105,7 @@ def make_config(params: MapParams, grid: Grid, *, warm: bool) -> TrainConfig:
     # A larger map has more room to fold, and needs more stiffness to stay ordered. In a
     # small one, neighbours lie far apart, and would pull each other to the middle.
     usual_end = float(
-        np.interp(grid.n_units**0.5, *zip(*_RADIUS_BY_SIDE.items(), strict=True))
+        np.interp(grid.n_units**0.5, [*_RADIUS_BY_SIDE], [*_RADIUS_BY_SIDE.values()])
     )
     batch = params.solver == "batch"
     max_iter, phases = (40, (0.0, 0.0, 0.75)) if batch else (1000, (0.01, 0.05, 0.75))
