@@ -59,7 +59,9 @@ def assert_same_map(ours, theirs, rows, atol=1e-3):
 def test_one_seed_gives_the_same_map(on_torch, options, rows, rng):
     weights = rng.integers(3, size=len(rows))
     ours, theirs = (
-        ReSTMap((4, 5), random_state=0, **options, **place).fit(rows, sample_weight=weights)
+        ReSTMap((4, 5), radius_end=0.58, random_state=0, **options, **place).fit(
+            rows, sample_weight=weights
+        )
         for place in (on_torch, {})
     )
     assert_same_map(ours, theirs, rows)

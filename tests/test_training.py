@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist
+from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 
 from sksom import ReSTMap
@@ -263,6 +264,14 @@ def test_no_two_units_end_on_one_point(rng, shape, metric):
     gaps = pdist(som.prototypes_)
     assert gaps.min() > 2e-3 * gaps.mean()
     assert topographic_error(som, X) < 0.2
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("shape", [(2, 2), (4, 5)])
+def test_a_unit_between_clusters_does_not_join_its_neighbor(shape, metric):
+    X = make_blobs(600, 5, centers=2 + shape[0] // 2, random_state=0)[0]
+    som = ReSTMap(shape, metric=metric, topology="hexagonal", boundary="periodic").fit(X)
+    assert pdist(som.prototypes_).min() > 2e-3 * pdist(som.prototypes_).mean()
 
 
 def test_a_tight_mode_keeps_its_units(rng):

@@ -142,7 +142,7 @@ class Fit:
                 codebook = state.prototypes = moved
                 rows, bmus = self._sample.dense(codebook)
         summarizer = Summarizer(self._data, self._metric, codebook, state.bounds)
-        return summarizer.anew(self._sample.leading, rows, bmus.units[:, 0])
+        return summarizer.anew(self._sample.leading, rows, bmus[:, 0])
 
     def _streamed(self, state: MapState, past: Checkpoint) -> tuple[Summary, Assignment]:
         codebook = self._metric.prepare_prototypes(state.prototypes)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from sksom._backends import BMUs
 from sksom._base.centering import squared_from
 from sksom._base.copies import row_keys
 from sksom._base.sampling import spread_evenly
@@ -50,14 +49,14 @@ class RowSample:
         mean = np.ravel(self.matrix.mean(axis=0))
         return mean, float(squared_from(mean, self.matrix).mean())
 
-    def dense(self, codebook: Array) -> tuple[Array, BMUs]:
+    def dense(self, codebook: Array) -> tuple[Array, Array]:
         """Return the rows, or some of sparse ones, and their two nearest units."""
         rows, values = self._rows, self.matrix
         if issparse(values):
             most = max(_MOST_DENSIFIED_VALUES // codebook.shape[1], 2)
             rows = rows.take(spread_evenly(rows.n_rows, most))
             values = rows.to_numpy()
-        return values, rows.find_bmus(codebook, min(len(codebook), 2))
+        return values, rows.find_bmus(codebook, min(len(codebook), 2)).units
 
 
 def _zero_filled(matrix: Any) -> Any:

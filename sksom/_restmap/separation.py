@@ -1,56 +1,64 @@
-"""Move units apart that have ended on one row, as medians do where many rows are equal."""
+"""Move units apart that have ended on one point.
+
+Medians do where many rows are equal, and so does a unit that only one neighbour pulls on.
+"""
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from sksom._backends import BMUs
 from sksom._base.types import Array
 from sksom._model.grid import Grid
-from sksom._model.metric import Metric
+from sksom._model.metric import Metric, paired_squared_distances
 
-# A unit lies on a row if it is within these shares of the mean distance to a BMU, and of
-# the ball around the row that holds one unit's rows. The second lets a tight mode stay.
-_OF_USUAL = 0.05
+# Units coincide within these shares of the mean gap between a row's two BMUs, and of the
+# ball around them that holds one unit's rows. The second lets a tight mode stay.
+_OF_USUAL_GAP = 0.02
 _OF_BALL = 0.2
 
 
 def separated(
-    prototypes: Array, grid: Grid, metric: Metric, rows: Array, bmus: BMUs
+    prototypes: Array, grid: Grid, metric: Metric, rows: Array, units: Array
 ) -> Array:
-    """Leave one unit on each row, and relocate the others, as k-means does empty ones.
+    """Leave one unit on each point, and relocate the others, as k-means does empty ones.
 
-    Each goes to the free row that is nearest to its neighbours' mean, which keeps the map
-    in order. ``rows`` are distinct, and ``bmus`` has their two nearest units.
+    Each starts from the free row that is nearest to its neighbours' mean, which keeps the
+    map in order. ``rows`` are distinct, and ``units`` has their two BMUs.
     """
-    lengths = metric.as_length(bmus.distances)
-    crowded = lengths[:, -1] < _OF_USUAL * lengths[:, 0].mean()
-    if len(prototypes) < 2 or not crowded.any():
-        return prototypes
     usable = ~np.isnan(rows).any(axis=1) & (rows.any(axis=1) | (not metric.spherical))
-    if (
-        not 1 < (share := usable.sum() // len(prototypes) + 1) < usable.sum()
-    ):  # none to spare
+    share = usable.sum() // len(prototypes) + 1
+    if not 1 < share < usable.sum():  # no rows to spare, or a single unit
         return prototypes
-    rows, crowded, nearest = rows[usable], crowded[usable], bmus.units[usable, 0]
-    gaps = np.linalg.norm(rows - prototypes[nearest], axis=1)
-    reach, moved, neighbors = (
-        _OF_USUAL * gaps.mean(),
-        prototypes.copy(),
-        grid.neighbor_table(),
+    # Units that no row is near are found as neighbours along a line.
+    line = np.argsort(
+        prototypes @ np.sin(np.arange(1, rows.shape[1] + 1, dtype=rows.dtype))
     )
-    for row in rows[crowded, None]:
+    pairs = np.unique(units @ [len(prototypes), 1])
+    first, second = np.hstack([np.divmod(pairs, len(prototypes)), [line[:-1], line[1:]]])
+    gaps = paired_squared_distances(prototypes, first, second) ** 0.5
+    reach = _OF_USUAL_GAP * gaps[: len(pairs)].mean()
+    if not len(crowded := np.unique(first[gaps <= reach])):
+        return prototypes
+
+    rows, moved, neighbors = rows[usable], prototypes.copy(), grid.neighbor_table()
+    to_nearest = np.linalg.norm(rows - prototypes[units[usable, 0]], axis=1)
+    for point in prototypes[crowded, None]:
         ball, to_units = (
-            np.partition(cdist(row, rows)[0], share)[share],
-            cdist(row, moved)[0],
+            np.partition(cdist(point, rows)[0], share)[share],
+            cdist(point, moved)[0],
         )
-        on_row = np.flatnonzero(to_units < min(_OF_BALL * ball, reach))
-        if len(on_row) < 2:
+        if (
+            len(met := np.flatnonzero(to_units <= (near := min(_OF_BALL * ball, reach))))
+            < 2
+        ):
             continue
-        # The one that stays should touch the next nearest, or the row would count for TE.
-        apart = grid.distance(on_row[:, None], to_units.argsort()[: len(on_row) + 1])
-        for unit in np.delete(on_row, apart.max(axis=1).argmin()):
-            if len(free := rows[gaps > reach]):
+        # The one that stays should touch the next nearest, or its rows would count for TE.
+        apart = grid.distance(met[:, None], to_units.argsort()[: len(met) + 1])
+        for unit in np.delete(met, apart.max(axis=1).argmin()):
+            if len(free := rows[to_nearest > near]):
                 target = prototypes[neighbors[unit]].mean(axis=0, keepdims=True)
-                moved[unit] = free[cdist(target, free).argmin()]
-                gaps = np.minimum(gaps, cdist(moved[[unit]], rows)[0])
+                won = cdist(free[[cdist(target, free).argmin()]], rows)[0] < to_nearest
+                moved[unit] = metric.prepare_prototypes(
+                    rows[won].mean(axis=0, keepdims=True)
+                )
+                to_nearest = np.minimum(to_nearest, cdist(moved[[unit]], rows)[0])
     return prototypes if np.array_equal(moved, prototypes) else moved

@@ -98,7 +98,7 @@ class Summarizer(NamedTuple):
         waiting = np.concatenate([self.codebook[:0], *batches], dtype=rows.dtype)
         stats, pool, lacking = past.stats, past.mixture.pool, bool(np.isnan(waiting).any())
         some, bmus = RowSample(self.data, len(self.codebook)).dense(self.codebook)
-        units = np.r_[bmus.units[:, 0], labels]
+        units = np.r_[bmus[:, 0], labels]
         some = self._placed(np.vstack([some, waiting]), units)
         filler = Filler.plain(self.codebook)
         if (rows.has_missing or lacking) and em_is_affordable(some):
