@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn.datasets import fetch_openml
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import normalize, scale
 
 FCPS_SETS = ["atom", "chainlink", "hepta", "lsun", "tetra"]
 SOURCES = {
@@ -118,6 +118,20 @@ def horse_colic(data_dir):
     horses = pd.read_csv(path, header=None, na_values="?").add_prefix("c")
     # Column 2 is a hospital number, and those from 22 on tell what happened later.
     return horses.iloc[:, :22].drop(columns="c2"), horses["c23"]
+
+
+def embeddings(n_rows=100_000, n_features=384):
+    """Return unit vectors like a sentence encoder's: unequal topics, a falling spectrum."""
+    rng = np.random.default_rng(0)
+    topics = rng.normal(0, 0.8, (200, n_features))[rng.zipf(1.3, n_rows + 5000) % 200]
+    X = (topics + rng.normal(size=topics.shape)) / np.arange(1, n_features + 1) ** 0.5
+    X = normalize(X @ np.linalg.qr(rng.normal(size=(n_features, n_features)))[0] + 0.05)
+    return np.split(X.astype(np.float32), [n_rows])
+
+
+def wide_noise(n_rows=30_000, n_features=512):
+    X = np.random.default_rng(0).standard_normal((n_rows + 5000, n_features), np.float32)
+    return np.split(X, [n_rows])
 
 
 def tall(n_rows=500_000, n_features=32):

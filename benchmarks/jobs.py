@@ -78,6 +78,8 @@ def warm(workload, data_dir):
     X, held_out = (
         data.images(data_dir, "mnist")[::2] if workload == "mnist" else data.tall()
     )
+    if workload == "wide noise":
+        X, held_out = data.wide_noise()
     if workload == "noise":
         X, held_out = (
             np.random.default_rng(len(a)).standard_normal(a.shape, "f")
@@ -188,6 +190,7 @@ JOBS = {
     "time-tall-100": partial(fit_and_predict, workload="tall", side=100),
     "time-tall-200": partial(fit_and_predict, workload="tall", side=200),
     "time-noise-30": partial(fit_and_predict, workload="noise", side=30),
+    "time-wide-noise-20": partial(fit_and_predict, workload="wide noise", side=20),
     "time-detector": detect,
     "time-row-10": partial(one_row, side=10),
     "time-row-30": partial(one_row, side=30),

@@ -8,8 +8,8 @@ from sklearn.neighbors import NearestNeighbors
 from sksom import ReSTMap
 
 
-def fit_sksom(X, side, seed, **place):
-    return ReSTMap((side, side), random_state=seed, **place).fit(X).prototypes_
+def fit_sksom(X, side, seed, **options):
+    return ReSTMap((side, side), random_state=seed, **options).fit(X).prototypes_
 
 
 def fit_fastersom(X, side, seed, device="cpu"):

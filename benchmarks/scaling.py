@@ -3,6 +3,8 @@
 import multiprocessing
 import os
 import re
+import subprocess
+import sys
 import tempfile
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
@@ -65,9 +67,14 @@ def on_sparse_rows(n_rows=100_000, n_features=50_000):
 
 
 def first_fit_seconds():
-    """Return the time of a small fit, and then of one that needs the pruned search."""
-    X = data.tall(20_000)[0]
-    return timed(ReSTMap().fit, X[:500])[0], timed(ReSTMap((30, 30)).fit, X)[0]
+    """Return the times of 1000 x 20 rows in either precision, and then of many rows."""
+    small, X = data.tall(1000, 20)[0], data.tall(20_000)[0]
+
+    def fit_and_score(rows, side):
+        return ReSTMap((side, side)).fit(rows).score_samples(rows)
+
+    tasks = [(small, 10), (small.astype(np.float64), 10), (X, 30)]
+    return [timed(fit_and_score, *task)[0] for task in tasks]
 
 
 def in_new_process(function, *args):
@@ -80,7 +87,9 @@ def main():
         os.environ["NUMBA_CACHE_DIR"] = folder
         for cache in ["empty", "filled"]:
             seconds = in_new_process(first_fit_seconds)
-            print(f"first fit, {cache} cache: {np.round(seconds, 1)} s")
+            print(f"first fits, {cache} cache: {np.round(seconds, 2)} s")
+        command = [sys.executable, "-c", "import sksom"]
+        print(f"import: {timed(subprocess.check_call, command)[0]:.2f} s")
         path = Path(folder) / "tall.npy"
         np.save(path, np.vstack(data.tall(5_000_000)))
         print("| Rows | Grid | Seconds | Extra MB | Held-out QE |\n" + "|---" * 5 + "|")

@@ -1,6 +1,7 @@
 """Time to fit beside other libraries, with held-out QE and TE; time to predict."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_info
@@ -65,6 +66,9 @@ def main():
     print("| Workload | Library | Seconds | / sksom's | QE | TE |\n" + "|---" * 6 + "|")
     for name, workload in workloads.items():
         compare_fits(name, *workload, MAIN_LIBRARIES | (SLOW_LIBRARIES if args.all else {}))
+    compare_fits("noise 20x20", *data.wide_noise(), 20, MAIN_LIBRARIES)
+    by_angle = MAIN_LIBRARIES | {"sksom": partial(peers.fit_sksom, metric="cosine")}
+    compare_fits("embeddings 30x30", *data.embeddings(), 30, by_angle)
     square = np.ones((3000, 3000), np.float32)
     peak = 2 * 3000**3 / best_seconds(np.matmul, square, square, repeats=15)
     for name, (X, _, side) in workloads.items():
