@@ -132,7 +132,8 @@ default="distances"
     warm_start : bool, default=False
         Whether `fit` starts from the prototypes of the previous fit.
     backend : {"auto", "numba", "torch"}, default="auto"
-        "auto" is Numba on the CPU, and torch on any other device.
+        "auto" is Numba on the CPU, or NumPy for small tables, which then wait for no
+        compiler. On any other device it is torch.
     device : str, default="cpu"
         "cpu", "cuda", "cuda:1", "mps", or "auto" for the best one present. `fit` refuses
         a device that is absent; a fitted map then answers on the CPU.
