@@ -74,3 +74,10 @@ def test_an_offset_costs_single_precision_nothing(rng):
 def test_a_few_distinct_rows_get_their_units(rng, metric, n_distinct):
     X = rng.normal(size=(n_distinct, 200)).repeat(5, axis=0)
     assert quantization_error(ReSTMap((3, 3), metric=metric).fit(X), X) < 0.01
+
+
+def test_a_stream_goes_on_from_what_the_fit_has_learned(rng):
+    X = embeddings(rng, 3000)
+    som = ReSTMap((6, 6)).fit(X)
+    before = quantization_error(som, X)
+    assert quantization_error(som.partial_fit(X[:1]), X) < 1.001 * before

@@ -99,6 +99,7 @@ class Fit:
 
     def result(self) -> tuple[Checkpoint, Array]:
         """Return the map as if training ended here, and the rows' BMUs."""
+        self._state.catch_up(self.config, self._place)
         state, config = self._in_full(self._state).moved(self._place.fetch), self.config
         summary, (labels, moments) = (
             self._streamed(state, self._past) if self._past else self._summarized(state)
@@ -192,7 +193,6 @@ class Fit:
 
     def _in_full(self, state: MapState) -> MapState:
         """Return a copy with all units and all columns."""
-        state.catch_up(self.config, self._place)
         state = replace(state)
         state.resample(self._grid, self._place)
         if not self._subspace:
@@ -203,12 +203,9 @@ class Fit:
         )
         lifted = self._subspace.lifted(state.prototypes, self._grid, radius).clip(*bounds)
         codebook = self._metric.prepare_prototypes(lifted)
-        return MapState(
-            self._grid,
-            self._metric,
-            codebook,
-            spanning(bounds, codebook),
-            progress=state.progress,
+        bounds = spanning(bounds, codebook)
+        return replace(
+            state, metric=self._metric, prototypes=codebook, bounds=bounds, moments=None
         )
 
     def _start(self) -> MapState:
