@@ -10,6 +10,7 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from packaging.version import parse as parse_version
+from scipy.spatial.distance import cdist
 from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
@@ -169,3 +170,22 @@ def test_a_scoring_monitor_sees_the_map_improve_and_does_not_change_it(callback)
     assert len(scores) == 9
     assert scores[1] < scores[4] < scores[-1] < 0
     assert_allclose(som.prototypes_, plain.fit(X).prototypes_)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("code", [9999, 999_999, 99_999_999])
+def test_a_small_table_with_a_far_code_gets_its_nearest_units(rng, code, dtype):
+    rows = rng.normal(size=(1000, 3)).astype(dtype)
+    rows[:300, 0] = code
+    som = ReSTMap().fit(rows)
+    distances = cdist(rows, som.prototypes_)
+    assert_allclose(som.transform(rows), distances, rtol=1e-5, atol=1e-5)
+    assert_allclose(distances[np.arange(1000), som.labels_], distances.min(axis=1))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_zero_rows_unit_does_not_depend_on_the_batch(rng, dtype):
+    rows = (rng.exponential(size=(600, 3)) * (rng.random((600, 3)) < 0.2)).astype(dtype)
+    som = ReSTMap((5, 5), metric="cosine").fit(rows)
+    assert np.array_equal(som.predict(np.tile(rows, (60, 1)))[:600], som.labels_)
+    assert np.array_equal(som.predict(rows), som.labels_)

@@ -15,7 +15,6 @@ from sksom._model.energy import Objective
 from sksom._model.grid import Grid
 from sksom._model.metric import METRICS
 
-pytestmark = pytest.mark.usefixtures("as_shipped")
 IRIS, SPECIES = load_iris(return_X_y=True)
 
 

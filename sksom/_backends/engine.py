@@ -68,7 +68,7 @@ class Engine(NamedTuple):
                         fused=fused_search(xp.device) if large else None,
                         stand_in=stand_in,
                     )
-            elif self._is_small(X) and not stays_sparse(X):
+            elif self._is_small(X) and not (stays_sparse(X) or table.has_missing):
                 host = NumpyArrays(self.dtype, pool)
                 yield ArrayRows(on_host(X), *common, xp=host, exact=True, stand_in=stand_in)
             elif stays_sparse(X) or (table.has_missing and self.metric.spherical):
@@ -84,14 +84,19 @@ class Engine(NamedTuple):
         """Return complete, dense rows that share the threads of others."""
         common = X, self.dtype, self.metric, pool, weights
         host = NumpyArrays(self.dtype, pool)
-        return ArrayRows(*common, xp=host) if self._is_small(X) else NumbaRows(*common)
+        return (
+            ArrayRows(*common, xp=host, exact=True)
+            if self._is_small(X)
+            else NumbaRows(*common)
+        )
 
     def _is_small(self, X: Any) -> bool:
         """Tell whether NumPy is done long before the compiler would be.
 
         A map of many rows has compiled already, and so answers single ones sooner that way.
         """
-        if self.map_size is None:
+        # A zero row ties with all directions, and only one search's rounding may decide.
+        if self.map_size is None or (self.metric.spherical and self.dtype == np.float32):
             return False
         n_units, n_rows = self.map_size[0], max(self.map_size[1], X.shape[0])
         few_values = n_rows * X.shape[1] < LEAST_COMPILED_VALUES

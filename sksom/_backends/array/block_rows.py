@@ -25,6 +25,7 @@ from sksom._base.types import Array
 
 # float32 serves while its rounding is under 1% of the squared spacing of the prototypes.
 _RESOLUTION = 0.01
+_FARTHEST_BY_PRODUCTS = 1000  # spacings from the centre, for exact answers in float64
 _LEAST_BLOCK_ROWS = 32
 # In a tiny table many prototypes lie on one row, so all distances are measured directly.
 _DIRECT_VALUES = 2**18
@@ -38,7 +39,8 @@ class BlockRows(StoredRows):
     # The same rows as X, on the device.
     resident: Values = field(default=None, kw_only=True)
 
-    # Whether to answer in double precision, as exactly as the compiled search does.
+    # For small tables on the host: answer in double precision, and where even that would
+    # confuse prototypes, measure every distance directly.
     exact: bool = field(default=False, kw_only=True)
     # The indices and shares of these rows, if they have been sent to the device.
     sent: list[Values] | None = field(default=None, kw_only=True)
@@ -59,6 +61,13 @@ class BlockRows(StoredRows):
         if xp.dtype == np.float32 and _too_far_apart(prototypes, center, xp):
             xp = self.place.widest()
         return center, xp
+
+    def codebook(self, prototypes: Values, center: Values, xp: Arrays) -> BlockCodebook:
+        codebook = BlockCodebook(prototypes, center, xp)
+        if self.exact and xp.dtype == np.float64 and len(prototypes) > 1:
+            spacing = np.median(np.sum(np.diff(codebook.points, axis=0) ** 2, axis=1))
+            codebook.is_direct = codebook.norms.max() > _FARTHEST_BY_PRODUCTS**2 * spacing
+        return codebook
 
     def nearest(self, block: DenseBlock, shares: Values = None) -> tuple[Values, ...]:
         """Return the BMUs, and with ``shares`` the moments of all distances."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 
 from sksom._backends.array.smoothing import Smoother
 from sksom._base.arrays import Arrays, Values, in_double, module_of
@@ -23,6 +24,8 @@ def tilt(n_units: int, xp: Arrays) -> Values:
 
 class BlockCodebook:
     """Prototypes in the forms that blocks need, each made once."""
+
+    is_direct = False  # whether to do without products, on the host
 
     def __init__(self, prototypes: Values, center: Values, xp: Arrays) -> None:
         self.center, self.xp = center, xp
@@ -77,12 +80,15 @@ class DenseBlock:
     def squared(self, *, tilted: bool = False) -> Values:
         """Return the squared distances, as (rows, units). Some may be just below 0."""
         codebook, xp = self.codebook, self.codebook.xp
+        if codebook.is_direct:
+            squared = self.lifted(cdist(codebook.points, self.values, "sqeuclidean")).T
+            return np.ascontiguousarray(squared * (codebook.tilt if tilted else 1))
         own = self.lifted(xp.module.einsum("ij,ij->i", self.values, self.values))
         return xp.squared(self.values, codebook.points, codebook.tilted_norms(tilted), own)
 
     def ranking(self) -> Values:
         """Return values that rank the units as `squared` does, for less work."""
-        if type(self) is not DenseBlock:
+        if type(self) is not DenseBlock or self.codebook.is_direct:
             return self.squared(tilted=True)
         codebook = self.codebook
         return codebook.xp.squared(

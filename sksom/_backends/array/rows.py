@@ -1,7 +1,7 @@
 """The back end in whole-array operations, for torch devices and for NumPy.
 
-NumPy serves what the compiled kernels do not take: wide sparse rows, the softmax, and
-missing values on the sphere.
+NumPy serves small tables, and what the compiled kernels do not take: wide sparse rows, the
+softmax, and missing values on the sphere.
 """
 
 from dataclasses import dataclass
@@ -174,4 +174,4 @@ class ArrayRows(StepRows):
 
     def _codebook(self, prototypes: Values) -> BlockCodebook:
         frame = self.stage[:2] if self.stage else self.frame(prototypes, widest=self.exact)
-        return BlockCodebook(prototypes, *frame)
+        return self.codebook(prototypes, *frame)

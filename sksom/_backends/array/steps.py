@@ -151,7 +151,7 @@ class StepRows(BlockRows):
                 prototypes, [self], [objective.neighborhood], widest=widest
             )
             return rows._begin(prototypes, objective, widest=widest)  # noqa: SLF001
-        codebook = BlockCodebook(prototypes, stage.center, stage.xp)
+        codebook = self.codebook(prototypes, stage.center, stage.xp)
         return self, stage.probe, codebook, BlockEnergy(objective, stage.xp, stage.smoother)
 
     def _sums(
