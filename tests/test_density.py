@@ -87,7 +87,7 @@ def test_weights_count_as_rows_whatever_their_unit(rng):
 def test_a_summary_built_in_pieces_has_the_covariance_of_the_whole(rng, n_features):
     X = rng.normal(size=(400, 6)) @ rng.normal(size=(6, n_features)) + 50
     weights = rng.uniform(0.1, 2, 400)
-    leading = LeadingAxes.of(X, Workers())
+    leading = LeadingAxes.of(X, np.full(len(X), 1 / len(X)), Workers())
     stats = UnitStats.empty(X[:1], leading, np.zeros(n_features))
     rows = NumbaRows(X, X.dtype, METRICS["euclidean"], Workers())
     for part in np.split(np.arange(400), [1, 3, 150]):

@@ -81,3 +81,12 @@ def test_a_stream_goes_on_from_what_the_fit_has_learned(rng):
     som = ReSTMap((6, 6)).fit(X)
     before = quantization_error(som, X)
     assert quantization_error(som.partial_fit(X[:1]), X) < 1.001 * before
+
+
+def test_the_axes_follow_the_weights(rng, in_full):
+    X, weights = np.zeros((2000, 300)), np.r_[np.ones(200), np.full(1800, 1e-4)]
+    X[200:, :150] = rng.normal(size=(1800, 150))
+    X[:200, 150:] = rng.normal(size=(200, 150)) / np.arange(1, 151)
+    som = ReSTMap((4, 4)).fit(X, sample_weight=weights)
+    expected = quantization_error(in_full(som, X[:200]), X[:200])
+    assert quantization_error(som, X[:200]) < 1.03 * expected

@@ -9,6 +9,13 @@ from scipy.sparse.linalg import LinearOperator
 from sksom._base.types import Array
 
 
+def weighted_mean(rows: Any, shares: Array) -> Array:
+    """Return it in the rows' precision, but summed in double."""
+    if issparse(rows):
+        return (shares @ rows).astype(rows.dtype)
+    return np.einsum("n,nk->k", shares, rows).astype(rows.dtype)
+
+
 def squared_from(mean: Array, rows: Any) -> Array:
     """Return each row's squared distance from a point."""
     if not issparse(rows):

@@ -31,6 +31,11 @@ def row_keys(rows: Any, multipliers: Values = None) -> Values:
     return keys
 
 
+def along_a_line(rows: Any) -> Array:
+    """Return the rows' places on a fixed line, on which near copies lie close together."""
+    return rows @ np.sin(np.arange(1, rows.shape[1] + 1, dtype=rows.dtype))
+
+
 @lru_cache(maxsize=1)
 def key_multipliers(n_features: int) -> Array:
     """Return an odd number for each column's 64 bits, and one for their upper half."""

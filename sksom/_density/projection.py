@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.sparse import issparse
 
-from sksom._base.centering import centered
+from sksom._base.centering import centered, weighted_mean
 from sksom._base.threads import Workers, threaded
 from sksom._base.types import Array
 from sksom._density.low_rank import main_directions, sketched
@@ -22,19 +22,19 @@ class LeadingAxes(NamedTuple):
     deviations: Array  # of the rows along them
 
     @classmethod
-    def of(cls, sample: Any, workers: Workers) -> Self:
-        """Find them from some complete rows, dense or CSR."""
-        (n_rows, n_features), dtype = sample.shape, sample.dtype
+    def of(cls, sample: Any, shares: Array, workers: Workers) -> Self:
+        """Find them from some complete rows, dense or CSR, and their shares."""
+        n_features, dtype = sample.shape[1], sample.dtype
         if n_features <= N_AXES:
             return cls(np.zeros((0, n_features), dtype), np.zeros(0))
-        mean, root = np.ravel(sample.mean(axis=0)), np.full(n_rows, n_rows**-0.5, dtype)
+        mean, roots = weighted_mean(sample, shares), np.sqrt(shares).astype(dtype)
         values = _MOST_SPARSE_VALUES if issparse(sample) else _MOST_VALUES
         count = int(np.clip(values // n_features, 1, N_AXES))
         if issparse(sample):
-            return cls._leading(sketched(centered(sample, mean, root), count), count)
-        return cls._leading(
-            n_rows**-0.5 * sketched(threaded(sample - mean, workers), count), count
-        )
+            return cls._leading(sketched(centered(sample, mean, roots), count), count)
+        factors = sample - mean
+        factors *= roots[:, None]
+        return cls._leading(sketched(threaded(factors, workers), count), count)
 
     def blended(self, deviations: Array, share: float) -> Self:
         """Follow a stream, whose new rows deviate from its mean and have this share."""

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from sksom._base.centering import squared_from
-from sksom._base.copies import row_keys
-from sksom._base.sampling import spread_evenly
+from sksom._base.centering import squared_from, weighted_mean
+from sksom._base.copies import along_a_line, row_keys
+from sksom._base.sampling import fixed_draw, spread_evenly
 from sksom._base.types import Array
 from sksom._density.projection import LeadingAxes
 from sksom._restmap.initialization import mean_imputed
@@ -21,19 +21,26 @@ _MOST_DENSIFIED_VALUES = 2**21  # of sparse rows
 
 
 class RowSample:
-    """Each row is there once, in an order that the values alone decide."""
+    """Each row is there once, with the weight of its copies, in an order that the values alone decide."""
 
     def __init__(self, data: TrainingData, n_units: int) -> None:
         n_features, size = data.bounds.shape[1], max(_ROWS, _ROWS_PER_UNIT * n_units)
         if not data.sparse:
             size = min(size, max(_MOST_VALUES // n_features, 2))
-        rows = data.rows.take(data.sampler.spread_evenly(size))
+        indices, weights = fixed_draw(data.sampler.weights, data.rows.n_rows, size)
+        rows = data.rows.take(indices)
         matrix = rows.to_matrix()
-        first = np.unique(row_keys(matrix), return_index=True)[1]
+        _, first, copies = np.unique(
+            row_keys(matrix), return_index=True, return_inverse=True
+        )
         # Unlike the keys, a projection hardly changes with rounding.
-        known = _zero_filled(matrix) if rows.has_missing else matrix
-        places = known @ np.sin(np.arange(1, n_features + 1, dtype=rows.dtype))
-        first = first[places[first].argsort()]
+        order = along_a_line(_zero_filled(matrix) if rows.has_missing else matrix)[
+            first
+        ].argsort()
+        first, self._shares = (
+            first[order],
+            np.bincount(copies, weights / weights.sum())[order],
+        )
         self._rows, self._bounds = rows.take(first), data.bounds
         self.matrix = matrix[first]  # dense or CSR
 
@@ -41,13 +48,13 @@ class RowSample:
     def leading(self) -> LeadingAxes:
         complete = self.matrix
         if self._rows.has_missing:
-            complete = mean_imputed(complete, np.ones(self._rows.n_rows), self._bounds)
-        return LeadingAxes.of(complete, self._rows.workers)
+            complete = mean_imputed(complete, self._shares, self._bounds)
+        return LeadingAxes.of(complete, self._shares, self._rows.workers)
 
     def mean_and_variance(self) -> tuple[Array, float]:
         """Return those of complete rows, with the variance summed over the columns."""
-        mean = np.ravel(self.matrix.mean(axis=0))
-        return mean, float(squared_from(mean, self.matrix).mean())
+        mean = weighted_mean(self.matrix, self._shares)
+        return mean, float(self._shares @ squared_from(mean, self.matrix))
 
     def dense(self, codebook: Array) -> tuple[Array, Array]:
         """Return the rows, or some of sparse ones, and their two nearest units."""

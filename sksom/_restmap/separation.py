@@ -6,6 +6,7 @@ Medians do where many rows are equal, and so does a unit that only one neighbour
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from sksom._base.copies import along_a_line
 from sksom._base.types import Array
 from sksom._model.grid import Grid
 from sksom._model.metric import Metric, paired_squared_distances
@@ -21,17 +22,15 @@ def separated(
 ) -> Array:
     """Leave one unit on each point, and relocate the others, as k-means does empty ones.
 
-    Each starts from the free row that is nearest to its neighbours' mean, which keeps the
-    map in order. ``rows`` are distinct, and ``units`` has their two BMUs.
+    Each starts from the free row that is nearest to its neighbours' mean, to keep what order
+    it can. ``rows`` are distinct, and ``units`` has their two BMUs.
     """
     usable = ~np.isnan(rows).any(axis=1) & (rows.any(axis=1) | (not metric.spherical))
     share = usable.sum() // len(prototypes) + 1
     if not 1 < share < usable.sum():  # no rows to spare, or a single unit
         return prototypes
     # Units that no row is near are found as neighbours along a line.
-    line = np.argsort(
-        prototypes @ np.sin(np.arange(1, rows.shape[1] + 1, dtype=rows.dtype))
-    )
+    line = along_a_line(prototypes).argsort()
     pairs = np.unique(units @ [len(prototypes), 1])
     first, second = np.hstack([np.divmod(pairs, len(prototypes)), [line[:-1], line[1:]]])
     gaps = paired_squared_distances(prototypes, first, second) ** 0.5
