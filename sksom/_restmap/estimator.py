@@ -75,7 +75,8 @@ default="euclidean"
         of the longer side and at least 1, or `radius_end` on a warm start.
     radius_end : float or "auto", default="auto"
         Its last. Less fits the data more closely, more keeps the map better ordered.
-        "auto" rises from 0.25 for 4 units to 0.58 for 100, 0.63 for 900 and 0.9 for 10,000.
+        "auto" rises from 0.25 for 2x2 to 0.58 for a longer side of 10, and on to 0.63 for
+        900 units and 0.9 for 10,000.
     self_adaptation : {"late", "always", "never"}, default="late"
         When each unit gets a selectivity and an offset of its own: once the prototypes
         have settled, in all steps (the paper), or never (Heskes' map).

@@ -104,9 +104,8 @@ def make_config(params: MapParams, grid: Grid, *, warm: bool) -> TrainConfig:
     usual_start = 0.0 if warm else max(max(grid.shape) / 4, 1.0)
     # A larger map has more room to fold, and needs more stiffness to stay ordered. In a
     # small one, neighbours lie far apart, and would pull each other to the middle.
-    usual_end = float(
-        np.interp(grid.n_units**0.5, [*_RADIUS_BY_SIDE], [*_RADIUS_BY_SIDE.values()])
-    )
+    side = max(grid.n_units**0.5, min(max(grid.shape), 10))  # a long chain folds too
+    usual_end = float(np.interp(side, [*_RADIUS_BY_SIDE], [*_RADIUS_BY_SIDE.values()]))
     batch = params.solver == "batch"
     max_iter, phases = (40, (0.0, 0.0, 0.75)) if batch else (1000, (0.01, 0.05, 0.75))
     if batch and params.metric == "manhattan":  # medians settle slowly
