@@ -345,3 +345,8 @@ def test_steps_that_ran_ahead_have_the_same_history(on_torch):
     )
     for name, values in theirs.history_.items():
         assert_allclose(ours.history_[name], values, atol=1e-3)
+
+
+def test_a_loose_tol_ends_a_large_fit_early(on_torch):
+    rows = make_blobs(6000, 5, centers=4, random_state=0)[0]
+    assert ReSTMap((4, 4), tol=0.1, random_state=0, **on_torch).fit(rows).n_iter_ < 35

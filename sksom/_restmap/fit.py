@@ -30,7 +30,8 @@ from sksom._restmap.training_data import TrainingData
 _STREAM_HISTORY_STEPS = 10_000
 # A Dask fit takes its early steps on a sample, and the last ones on every row.
 _WHOLE_STEPS = 2
-_STAGED_STEPS = 15  # between which a device's precision is chosen, and `tol` is checked
+_STAGED_STEPS = 15  # between which a device's precision is chosen
+_LEAST_SAMPLED_MOVE = 1e-3
 
 
 class Checkpoint(NamedTuple):
@@ -164,7 +165,9 @@ class Fit:
         planned = (
             config.may_order and config.shares_scaling and config.schedule.kind != "energy"
         )
-        return planned and self._place.module is not np and sample_size(n_rows) < n_rows
+        # Random batches never move the prototypes by as little as the usual `tol`.
+        endless = sample_size(n_rows) < n_rows and config.tol < _LEAST_SAMPLED_MOVE
+        return planned and endless and self._place.module is not np
 
     def _staged(self, steps: Iterator[Step]) -> Iterator[Step]:
         while some := list(islice(steps, _STAGED_STEPS)):
