@@ -68,7 +68,7 @@ def leave_one_out(fitted: FittedMap, table: Table) -> tuple[Array, Array]:
             )
             expected[at], squared[at] = values - errors, errors**2 * precisions
 
-        rows.workers.run(task, rows.n_rows, max(_BLOCK_VALUES // fitted.n_features, 1))
+        rows.workers.run(task, rows.n_rows, _block_rows(fitted))
     return expected, squared
 
 
@@ -84,8 +84,12 @@ def feature_shares(fitted: FittedMap, table: Table) -> Array:
     return squared / squared.sum(axis=1, keepdims=True)
 
 
+def _block_rows(fitted: FittedMap) -> int:
+    return max(_BLOCK_VALUES // fitted.n_features, 1)
+
+
 def _blocks(rows: Rows, fitted: FittedMap) -> Iterator[Rows]:
-    for block in gen_batches(rows.n_rows, max(_BLOCK_VALUES // fitted.n_features, 1)):
+    for block in gen_batches(rows.n_rows, _block_rows(fitted)):
         yield rows.take(np.arange(block.start, block.stop))
 
 

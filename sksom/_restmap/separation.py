@@ -22,8 +22,8 @@ def separated(
 ) -> Array:
     """Leave one unit on each point, and relocate the others, as k-means does empty ones.
 
-    Each starts from the free row that is nearest to its neighbours' mean, to keep what order
-    it can. ``rows`` are distinct, and ``units`` has their two BMUs.
+    Each starts from the free row that is nearest to its neighbours' mean, to keep what
+    order it can. ``rows`` are distinct, and ``units`` has their two BMUs.
     """
     usable = ~np.isnan(rows).any(axis=1) & (rows.any(axis=1) | (not metric.spherical))
     share = usable.sum() // len(prototypes) + 1

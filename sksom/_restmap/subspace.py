@@ -15,10 +15,11 @@ from sksom._model.metric import METRICS, Metric
 from sksom._restmap.row_sample import RowSample
 from sksom._restmap.training_data import TrainingData
 
-_N_AXES = 64
+_TRAINING_AXES = 64
 _TRAINING_ROWS = 2**16
 _LIFTING_ROWS = 2**14
 _ROWS_PER_UNIT = 40
+_LEAST_ROWS_PER_UNIT = 2
 # A spectrum is flat if the axes hold less of the variance. A map would then fit their noise
 # and lose its order, so they serve only down to a multiple of the final radius.
 _FLAT_SHARE = 0.5
@@ -38,8 +39,10 @@ class Subspace(NamedTuple):
     def of(
         cls, data: TrainingData, sample: RowSample, metric: Metric, n_units: int
     ) -> Self | None:
-        """Project complete rows, unless they are narrow or all the same."""
-        axes, deviations = (part[:_N_AXES] for part in sample.leading)
+        """Project complete rows, unless they are few: units would then sit on single ones."""
+        if sample.matrix.shape[0] < _LEAST_ROWS_PER_UNIT * n_units:
+            return None
+        axes, deviations = (part[:_TRAINING_AXES] for part in sample.leading)
         if not len(axes := axes[deviations > 0]):
             return None
         origin, variance = sample.mean_and_variance()
