@@ -16,6 +16,8 @@ from sksom._backends.array.smoothing import Smoother
 from sksom._base.arrays import Arrays, Values, in_double, module_of
 from sksom._base.types import Array
 
+_TIE = 1e-12  # relative
+
 
 def tilt(n_units: int, xp: Arrays) -> Values:
     """Return factors that let the first of tied units win, and not float64's rounding."""
@@ -81,10 +83,16 @@ class DenseBlock:
         """Return the squared distances, as (rows, units). Some may be just below 0."""
         codebook, xp = self.codebook, self.codebook.xp
         if codebook.is_direct:
-            squared = self.lifted(cdist(codebook.points, self.values, "sqeuclidean")).T
-            return np.ascontiguousarray(squared * (codebook.tilt if tilted else 1))
+            return self._squared_directly(tilted)
         own = self.lifted(xp.module.einsum("ij,ij->i", self.values, self.values))
         return xp.squared(self.values, codebook.points, codebook.tilted_norms(tilted), own)
+
+    def _squared_directly(self, tilted: bool) -> Array:
+        squared = self.lifted(cdist(self.codebook.points, self.values, "sqeuclidean"))
+        if tilted:  # as in the compiled search, the first of nearly equal units wins
+            sizes = squared + _TIE * np.sum(self.values**2, axis=1)
+            squared += _TIE * np.arange(len(squared))[:, None] * sizes
+        return np.ascontiguousarray(squared.T)
 
     def ranking(self) -> Values:
         """Return values that rank the units as `squared` does, for less work."""
