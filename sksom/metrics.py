@@ -79,7 +79,7 @@ def topographic_error(estimator: BaseEstimator, X: ArrayLike) -> float:
     >>> X = load_iris().data
     >>> som = ReSTMap((3, 4)).fit(X)
     >>> round(metrics.topographic_error(som, X), 2)
-    0.05
+    0.07
     """
     fitted = fitted_map(estimator)
     units, distances = fitted.find_bmus(X, min(2, fitted.grid.n_units))

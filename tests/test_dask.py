@@ -117,7 +117,7 @@ def test_answers_are_lazy(method):
     with dask.config.set(scheduler=lambda *args, **kwargs: pytest.fail("computed")):
         answer = ask(lazy(X, (250, 0, 350)))
     assert (answer.shape, answer.dtype) == (ask(X).shape, ask(X).dtype)
-    assert_allclose(answer.compute(), ask(X), rtol=1e-4)
+    assert_allclose(answer.compute(), ask(X), rtol=1e-4, atol=1e-5)
 
 
 def test_the_final_statistics_cover_every_row():

@@ -21,7 +21,7 @@ _MOST_DENSIFIED_VALUES = 2**21  # of sparse rows
 
 
 class RowSample:
-    """Each row is there once, with its copies' weight, in an order that the values decide."""
+    """Each row is there once, with its copies' weight, and the values decide the order."""
 
     def __init__(self, data: TrainingData, n_units: int) -> None:
         n_features, size = data.bounds.shape[1], max(_ROWS, _ROWS_PER_UNIT * n_units)

@@ -11,8 +11,8 @@ from sksom._base.types import Array
 from sksom._model.grid import Grid
 from sksom._model.metric import Metric, paired_squared_distances
 
-# Units coincide within these shares of the mean gap between a row's two BMUs, and of the
-# ball around them that holds one unit's rows. The second lets a tight mode stay.
+# Units coincide within these shares of the usual gap, between a row's two BMUs or between
+# neighbours, and of the ball that holds one unit's rows. The second lets a tight mode stay.
 _OF_USUAL_GAP = 0.02
 _OF_BALL = 0.2
 
@@ -34,7 +34,10 @@ def separated(
     pairs = np.unique(units @ [len(prototypes), 1])
     first, second = np.hstack([np.divmod(pairs, len(prototypes)), [line[:-1], line[1:]]])
     gaps = paired_squared_distances(prototypes, first, second) ** 0.5
-    reach = _OF_USUAL_GAP * gaps[: len(pairs)].mean()
+    between_neighbors = (
+        np.median(paired_squared_distances(prototypes, *grid.sides())) ** 0.5
+    )
+    reach = _OF_USUAL_GAP * max(gaps[: len(pairs)].mean(), between_neighbors)
     if not len(crowded := np.unique(first[gaps <= reach])):
         return prototypes
 

@@ -39,7 +39,7 @@ class Subspace(NamedTuple):
     def of(
         cls, data: TrainingData, sample: RowSample, metric: Metric, n_units: int
     ) -> Self | None:
-        """Project complete rows, unless they are few: units would then sit on single ones."""
+        """Project complete rows, unless they are so few that units sit on single ones."""
         if sample.matrix.shape[0] < _LEAST_ROWS_PER_UNIT * n_units:
             return None
         axes, deviations = (part[:_TRAINING_AXES] for part in sample.leading)
