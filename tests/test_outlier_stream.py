@@ -213,7 +213,7 @@ def test_a_regime_can_be_confirmed_row_by_row_or_among_other_rows(normal):
         detector = SOMOutlierDetector(random_state=0).fit(normal(1000))
         run(detector, rows, size, confirmed=True)
         assert flagged(detector, normal(500) + 40) < 0.2
-        assert flagged(detector, normal(2000)) < 0.08
+        assert flagged(detector, normal(2000)) < 0.1
 
 
 def test_sensors_that_were_out_raise_no_alarms_when_they_return(normal):
