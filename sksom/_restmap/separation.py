@@ -3,8 +3,9 @@
 Medians do where many rows are equal, and so does a unit that only one neighbour pulls on.
 """
 
+from collections.abc import Callable
+
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from sksom._base.copies import along_a_line
 from sksom._base.types import Array
@@ -43,24 +44,35 @@ def separated(
 
     rows, moved, neighbors = rows[usable], prototypes.copy(), grid.neighbor_table()
     to_nearest = np.linalg.norm(rows - prototypes[units[usable, 0]], axis=1)
-    for point in prototypes[crowded, None]:
-        ball, to_units = (
-            np.partition(cdist(point, rows)[0], share)[share],
-            cdist(point, moved)[0],
-        )
-        if (
-            len(met := np.flatnonzero(to_units <= (near := min(_OF_BALL * ball, reach))))
-            < 2
-        ):
+    to_rows = _distances_to(rows)
+    for point in prototypes[crowded]:
+        to_units = np.linalg.norm(moved - point, axis=1)
+        if np.sum(to_units <= reach) < 2:
+            continue
+        near = min(_OF_BALL * np.partition(to_rows(point), share)[share], reach)
+        if len(met := np.flatnonzero(to_units <= near)) < 2:
             continue
         # The one that stays should touch the next nearest, or its rows would count for TE.
         apart = grid.distance(met[:, None], to_units.argsort()[: len(met) + 1])
         for unit in np.delete(met, apart.max(axis=1).argmin()):
-            if len(free := rows[to_nearest > near]):
-                target = prototypes[neighbors[unit]].mean(axis=0, keepdims=True)
-                won = cdist(free[[cdist(target, free).argmin()]], rows)[0] < to_nearest
-                moved[unit] = metric.prepare_prototypes(
-                    rows[won].mean(axis=0, keepdims=True)
-                )
-                to_nearest = np.minimum(to_nearest, cdist(moved[[unit]], rows)[0])
+            if len(free := np.flatnonzero(to_nearest > near)):
+                start = free[
+                    to_rows(prototypes[neighbors[unit]].mean(axis=0))[free].argmin()
+                ]
+                won = np.union1d(start, np.flatnonzero(to_rows(rows[start]) < to_nearest))
+                moved[unit] = metric.prepare_prototypes(rows[won].mean(axis=0)[None])
+                to_nearest[won] = np.linalg.norm(rows[won] - moved[unit], axis=1)
     return prototypes if np.array_equal(moved, prototypes) else moved
+
+
+def _distances_to(rows: Array) -> Callable[[Array], Array]:
+    """Return a function that measures from a point to all rows, by one product."""
+    origin = rows[0].astype(np.float64)
+    centered = rows - origin
+    norms = np.einsum("ij,ij->i", centered, centered)
+
+    def measure(point: Array) -> Array:
+        point = point - origin
+        return np.sqrt((norms - 2 * (centered @ point) + point @ point).clip(0))
+
+    return measure
