@@ -246,7 +246,7 @@ def _pooled(
             (stats.counts - 1).clip(0),
             columns.sum() - np.trace(hidden),
         ),
-        _noise_sizes(stats),
+        _noise_sizes(stats, place),
         np.zeros(3),
     )
 
@@ -260,12 +260,17 @@ def _gram(factors: Array, columns: Array, place: Arrays) -> Array:
     return place.fetch(reduce(add, place.map(task, len(factors), size)))[0]
 
 
-def _noise_sizes(stats: UnitStats) -> Array:
+def _noise_sizes(stats: UnitStats, place: Arrays) -> Array:
     """Compare the units by what is left once half of their rows have given directions."""
     if stats.factors.shape[1] == stats.means.shape[1]:
         return np.ones(len(stats.counts))
-    factors, freedom = stats.factors.astype(np.float64), (stats.counts - 1).clip(0)
-    main = np.linalg.eigvalsh(factors @ factors.mT)[:, ::-1]
+
+    def spectra(units: slice) -> Array:
+        factors = stats.factors[units].astype(np.float64)
+        return np.linalg.eigvalsh(factors @ factors.mT)[:, ::-1]
+
+    freedom, size = (stats.counts - 1).clip(0), max(PART_VALUES // stats.factors[0].size, 1)
+    main = np.concatenate([*place.map(spectra, len(freedom), size)])
     used = np.arange(main.shape[1]) < freedom[:, None] // 2
     rest = np.maximum(stats.traces - np.sum(main * used, axis=1), 1e-6 * stats.traces)
     scatters, freedom = rest * stats.counts, freedom - used.sum(axis=1)
