@@ -4,6 +4,7 @@ import pickle
 from functools import partial
 
 import numpy as np
+from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_info
 
 from benchmarks import data, peers
@@ -67,7 +68,10 @@ def main():
     for name, workload in workloads.items():
         compare_fits(name, *workload, MAIN_LIBRARIES | (SLOW_LIBRARIES if args.all else {}))
     compare_fits("noise 20x20", *data.wide_noise(), 20, MAIN_LIBRARIES)
-    by_angle = MAIN_LIBRARIES | {"sksom": partial(peers.fit_sksom, metric="cosine")}
+    by_angle = {
+        "sksom": partial(peers.fit_sksom, metric="cosine"),
+        "fastersom": lambda *args: normalize(peers.fit_fastersom(*args)),
+    }
     compare_fits("embeddings 30x30", *data.embeddings(), 30, by_angle)
     square = np.ones((3000, 3000), np.float32)
     peak = 2 * 3000**3 / best_seconds(np.matmul, square, square, repeats=15)
