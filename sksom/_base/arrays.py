@@ -25,8 +25,7 @@ def like(values: Values, other: Values) -> Values:
 
 
 def in_double(values: Values) -> Values:
-    module = module_of(values)
-    return module.asarray(values, dtype=module.float64, device=values.device)
+    return np.asarray(values, np.float64) if module_of(values) is np else values.double()
 
 
 def diagonals_of(matrices: Values) -> Values:
