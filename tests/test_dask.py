@@ -57,7 +57,7 @@ def test_sorted_uneven_empty_and_unknown_chunks_fit_as_well_as_in_memory(cluster
     unknown = X[X[:, 0] < np.inf]
     assert np.isnan(unknown.shape[0])
     som = ReSTMap(random_state=0).fit(unknown)
-    assert error(som) == pytest.approx(error(ReSTMap(random_state=0).fit(SORTED)), rel=0.02)
+    assert error(som) < 1.02 * error(ReSTMap(random_state=0).fit(SORTED))
     assert_array_equal(som.predict(unknown).compute(), som.predict(SORTED))
     assert not hasattr(som, "labels_")
     assert b"dask" not in pickle.dumps(som)

@@ -135,11 +135,11 @@ def test_scorers_point_the_right_way(digits, scorer, best):
 def test_many_rows_give_the_trustworthiness_of_all(rng, monkeypatch):
     X = rng.normal(size=(6000, 4))
     som, measures = (
-        ReSTMap((4, 4)).fit(X),
+        ReSTMap((4, 4), random_state=0).fit(X),
         (metrics.trustworthiness, metrics.neighborhood_preservation),
     )
-    expected = [measure(som, X, max_samples=500) for measure in measures]
+    expected = [measure(som, X, max_samples=1500) for measure in measures]
     monkeypatch.setattr("sksom._describing.ranks._RANKED_ROWS", 1500)
-    found = [measure(som, X, max_samples=500) for measure in measures]
+    found = [measure(som, X, max_samples=1500) for measure in measures]
     assert found[0] == pytest.approx(expected[0], abs=0.01)
     assert found[1] == expected[1]

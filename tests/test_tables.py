@@ -73,9 +73,11 @@ def test_duplicate_entries_add_up_and_stay_as_they_were():
 def test_missing_values_in_a_sparse_matrix(n_features, metric):
     X = topics(100, n_features, 8)[0]
     X.data[::9] = np.nan
-    ours, theirs = (ReSTMap((2, 2), metric=metric).fit(M) for M in (X, X.toarray()))
-    assert_allclose(ours.transform(X), theirs.transform(X.toarray()), atol=1e-6)
-    assert_allclose(ours.impute(X).toarray(), theirs.impute(X.toarray()), atol=1e-6)
+    ours, theirs = (
+        ReSTMap((2, 2), metric=metric, radius_end=0.58).fit(M) for M in (X, X.toarray())
+    )
+    assert_allclose(ours.transform(X), theirs.transform(X.toarray()), atol=1e-7)
+    assert_allclose(ours.impute(X).toarray(), theirs.impute(X.toarray()), atol=1e-7)
 
 
 @pytest.mark.parametrize("first_value", [1, np.nan])
