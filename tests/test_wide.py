@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from sksom import ReSTMap
-from sksom._restmap.fit import Fit
+from sksom._restmap.subspace import Subspace
 from sksom.metrics import quantization_error, topographic_error
 
 
@@ -22,7 +22,7 @@ def embeddings(rng, n_rows, n_features=200, decay=0.7):
 def in_full(monkeypatch):
     def fit(som, X):
         with monkeypatch.context() as patched:
-            patched.setattr(Fit, "_find_subspace", lambda self: None)
+            patched.setattr(Subspace, "of", lambda *_: None)
             return ReSTMap(**som.get_params()).fit(X)
 
     return fit

@@ -1,9 +1,8 @@
 """One call of fit or partial_fit: from rows, and perhaps an earlier map, to a map."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,26 +11,23 @@ from tqdm import tqdm
 from sksom._backends import Assignment
 from sksom._backends.array.host import NumpyArrays
 from sksom._base.types import Array
-from sksom._density.projection import N_AXES
 from sksom._input.checks import check_bounds
 from sksom._model.activities import Moments
 from sksom._model.metric import METRICS
 from sksom._restmap.fitted_map import FittedMap
-from sksom._restmap.loop import MapState, take_step
+from sksom._restmap.loop import MapState, staged, take_step
 from sksom._restmap.params import MapParams, make_config
 from sksom._restmap.row_sample import RowSample
 from sksom._restmap.separation import separated
 from sksom._restmap.start import first_state, grid_for, keeps_init, spanning
 from sksom._restmap.subspace import Subspace
 from sksom._restmap.summary import Summarizer, Summary
-from sksom._restmap.train_config import Progress, Step, sample_size
+from sksom._restmap.train_config import Progress, Step
 from sksom._restmap.training_data import TrainingData
 
 _STREAM_HISTORY_STEPS = 10_000
 # A Dask fit takes its early steps on a sample, and the last ones on every row.
 _WHOLE_STEPS = 2
-_STAGED_STEPS = 15  # between which a device's precision is chosen
-_LEAST_SAMPLED_MOVE = 1e-3
 
 
 class Checkpoint(NamedTuple):
@@ -72,7 +68,10 @@ class Fit:
             self.config = replace(self.config, whole_steps=_WHOLE_STEPS)
             # The steps of a Dask fit end with sums that come to the host.
             self._place = NumpyArrays(data.rows.dtype, data.rows.workers)
-        self._subspace = None if earlier else self._find_subspace()
+        self._subspace = None
+        from_scratch = isinstance(params.init, str) and self.config.max_iter > 0
+        if from_scratch and self.config.may_order and not (earlier or self.follows_stream):
+            self._subspace = Subspace.of(data, self._sample, self._grid.n_units)
         state = self._resume(earlier) if earlier else self._start()
         self._state = state.moved(lambda *parts: self._place.send(parts)[0])
         self._steps_before = len(state.progress.radii)
@@ -82,8 +81,8 @@ class Fit:
         if self.follows_stream:
             return self.config.stream_steps(sampler, progress, self._rows_before)
         steps = self.config.fit_steps(sampler, progress)
-        if self._may_run_ahead():
-            steps = self._staged(steps)
+        if self._place.module is not np and self.config.is_planned(sampler.n_rows):
+            steps = staged(steps, self._rows, self.config, lambda: self._state.prototypes)
         return tqdm(
             steps, "ReSTMap", self.config.max_iter, disable=not self._params.verbose
         )
@@ -158,41 +157,6 @@ class Fit:
             and np.array_equal(state.bounds, past.fitted.bounds),
         )
         return summary, Assignment(labels, state.moments or past.moments)
-
-    def _may_run_ahead(self) -> bool:
-        """Tell whether a device can take steps that the host has planned beforehand."""
-        config, n_rows = self.config, self._sampler.n_rows
-        planned = (
-            config.may_order and config.shares_scaling and config.schedule.kind != "energy"
-        )
-        # Random batches never move the prototypes by as little as the usual `tol`.
-        endless = sample_size(n_rows) < n_rows and config.tol < _LEAST_SAMPLED_MOVE
-        return planned and endless and self._place.module is not np
-
-    def _staged(self, steps: Iterator[Step]) -> Iterator[Step]:
-        while some := list(islice(steps, _STAGED_STEPS)):
-            batches = self._rows.staged(
-                self._state.prototypes,
-                [self._rows.take(step.indices, step.weights) for step in some],
-                [self.config.neighborhood(step) for step in some],
-            )
-            for step, batch in zip(some, batches, strict=True):
-                yield step._replace(staged=batch, awaited=step is some[-1])
-
-    def _find_subspace(self) -> Subspace | None:
-        data, config = self._data, self.config
-        from_scratch = isinstance(self._params.init, str) and config.max_iter > 0
-        on_host = data.whole is data.rows and data.engine.device is None
-        # A device's time goes into launches, which fewer columns would not save.
-        if not (from_scratch and config.may_order and on_host) or self.follows_stream:
-            return None
-        if (
-            data.rows.has_missing
-            or self._metric.manhattan
-            or data.bounds.shape[1] <= N_AXES
-        ):
-            return None
-        return Subspace.of(data, self._sample, self._metric, self._grid.n_units)
 
     def _in_full(self, state: MapState) -> MapState:
         """Return a copy with all units and all columns."""

@@ -1,6 +1,6 @@
 """The one training step, for every solver, schedule and back end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import cast
@@ -17,6 +17,7 @@ from sksom._restmap.solvers import SOLVERS, Pace
 from sksom._restmap.train_config import Progress, Step, TrainConfig
 
 _MOMENT_ROWS = 1000  # the memory of the moments' moving average, if adaptation_rate="auto"
+_STAGED_STEPS = 15  # between which a device's precision is chosen
 _DISTANCE_FLOOR = 1e-3  # Weiszfeld's weight is 1 / max(d, floor * the typical distance)
 
 
@@ -136,6 +137,20 @@ def take_step(
     state.progress.radii.append(step.radius)
     if step.awaited:
         state.catch_up(config, place)
+
+
+def staged(
+    steps: Iterator[Step], rows: Rows, config: TrainConfig, prototypes: Callable[[], Values]
+) -> Iterator[Step]:
+    """Send several steps' batches to a device at once, and wait only for the last."""
+    while some := list(islice(steps, _STAGED_STEPS)):
+        batches = rows.staged(
+            prototypes(),
+            [rows.take(step.indices, step.weights) for step in some],
+            [config.neighborhood(step) for step in some],
+        )
+        for step, batch in zip(some, batches, strict=True):
+            yield step._replace(staged=batch, awaited=step is some[-1])
 
 
 def _apply(move: Values, state: MapState) -> None:

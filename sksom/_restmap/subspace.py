@@ -7,8 +7,10 @@ from scipy.sparse import csr_array, issparse
 
 from sksom._backends import Rows
 from sksom._backends.array.smoothing import Smoother
-from sksom._base.sampling import Sampler, fixed_draw
+from sksom._base.indexing import group_by_unit
+from sksom._base.sampling import Sampler
 from sksom._base.types import Array
+from sksom._density.projection import N_AXES
 from sksom._density.unit_stats import PART_VALUES
 from sksom._model.grid import Grid
 from sksom._model.metric import METRICS, Metric
@@ -16,8 +18,7 @@ from sksom._restmap.row_sample import RowSample
 from sksom._restmap.training_data import TrainingData
 
 _TRAINING_AXES = 64
-_TRAINING_ROWS = 2**16
-_LIFTING_ROWS = 2**14
+_TRAINING_ROWS = 2**14
 _ROWS_PER_UNIT = 40
 _LEAST_ROWS_PER_UNIT = 2
 # A spectrum is flat if the axes hold less of the variance. A map would then fit their noise
@@ -36,10 +37,13 @@ class Subspace(NamedTuple):
     is_flat: bool
 
     @classmethod
-    def of(
-        cls, data: TrainingData, sample: RowSample, metric: Metric, n_units: int
-    ) -> Self | None:
-        """Project complete rows, unless they are so few that units sit on single ones."""
+    def of(cls, data: TrainingData, sample: RowSample, n_units: int) -> Self | None:
+        """Project rows, unless that gains nothing, or units would sit on single ones."""
+        metric, wide = data.engine.metric, data.bounds.shape[1] > N_AXES
+        # A device's time goes into launches, which fewer columns would not save.
+        on_host = data.whole is data.rows and data.engine.device is None
+        if not (wide and on_host) or data.rows.has_missing or metric.manhattan:
+            return None
         if sample.matrix.shape[0] < _LEAST_ROWS_PER_UNIT * n_units:
             return None
         axes, deviations = (part[:_TRAINING_AXES] for part in sample.leading)
@@ -64,14 +68,11 @@ class Subspace(NamedTuple):
 
     def lifted(self, prototypes: Array, grid: Grid, radius: float) -> Array:
         """Take the other directions from the rows' means over each unit's neighbourhood."""
-        size = max(_LIFTING_ROWS, _ROWS_PER_UNIT * grid.n_units)
-        indices, weights = fixed_draw(self.sampler.weights, self.full.n_rows, size)
-        labels = self.projected.take(indices).find_bmus(prototypes, 1).units[:, 0]
+        weights = self.sampler.draw(self.full.n_rows)[1]
+        labels = self.projected.find_bmus(prototypes, 1).units[:, 0]
         shares = (weights / weights.sum()).astype(prototypes.dtype)
         mass = np.bincount(labels, shares, grid.n_units).astype(shares.dtype)[:, None]
-        sums = _sums_by_unit(
-            self.full.take(indices), labels, shares, self.origin, grid.n_units
-        )
+        sums = _sums_by_unit(self.full, labels, shares, self.origin, grid.n_units)
         smoother = Smoother.of(grid.neighborhood(radius), self.projected.place)
         means, mass = smoother.spread(sums), smoother.spread(mass)
         means /= np.where(mass > 0, mass, 1)
@@ -97,10 +98,8 @@ def _sums_by_unit(
     rows: Rows, labels: Array, shares: Array, origin: Array, n_units: int
 ) -> Array:
     """Sum up the rows' weighted departures from the origin."""
-    order, sums = (
-        labels.argsort(kind="stable"),
-        np.zeros((n_units, len(origin)), rows.dtype),
-    )
+    order = group_by_unit(labels, n_units)[0]
+    sums = np.zeros((n_units, len(origin)), rows.dtype)
 
     def task(part: slice) -> tuple[Array, Array]:
         values, rest = _from_origin(rows, at := order[part], origin)

@@ -26,6 +26,7 @@ _COARSE_RADIUS = 1.0  # in its own steps
 _COARSE_UNITS = 200
 _COARSE_SIDE = 6
 _GRADIENT_BATCH_ROWS = 100
+_LEAST_SAMPLED_MOVE = 1e-3  # of the prototypes by a random batch, so a lower `tol` is moot
 # At the final radius, the moving average covers 5 times the rows that place a prototype.
 _SETTLING_MEMORY = 5
 # The time over which a stream's radius falls: in rows, and in steps at the least.
@@ -98,6 +99,11 @@ class TrainConfig:
     def shares_scaling(self) -> bool:
         """Whether the steps do not depend on s and o, but for the size of a gradient."""
         return self.self_adaptation != "always" and self.softmax_beta is None
+
+    def is_planned(self, n_rows: int) -> bool:
+        """Tell whether the steps can be laid out beforehand, whatever they will measure."""
+        fixed = self.may_order and self.shares_scaling and self.schedule.kind != "energy"
+        return fixed and sample_size(n_rows) < n_rows and self.tol < _LEAST_SAMPLED_MOVE
 
     def scaling(self, moments: Moments) -> tuple[Array, Array]:
         """Return the s and o of a step."""
