@@ -1,14 +1,18 @@
 """Which rows are copies of each other."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import issparse
+from sklearn.utils import gen_batches
 
 from sksom._base.arrays import Values, module_of
+from sksom._base.devices import on_host
 from sksom._base.jit import LEAST_COMPILED_VALUES, kernel, read_only
 from sksom._base.types import Array
+
+_BLOCK_VALUES = 2**21
 
 
 def row_keys(rows: Any, multipliers: Values = None) -> Values:
@@ -31,9 +35,48 @@ def row_keys(rows: Any, multipliers: Values = None) -> Values:
     return keys
 
 
+class Distinct(NamedTuple):
+    """Rows with their copies merged, in an order that their values alone decide."""
+
+    first_rows: Array
+    of_rows: Array  # each row's position among those
+    weights: Array  # of the copies together
+
+    @classmethod
+    def of(cls, rows: Any, dtype: np.dtype, weights: Array | None = None) -> Self:
+        """The rows are an array, a CSR matrix or a tensor."""
+        n_rows, n_features = rows.shape
+        size = n_rows if issparse(rows) else max(_BLOCK_VALUES // n_features, 1)
+        keys, places = np.empty(n_rows, np.int64), np.empty(n_rows)
+        for part in gen_batches(n_rows, size):
+            block = on_host(rows[part]).astype(dtype, copy=False)
+            keys[part], places[part] = row_keys(block), along_a_line(block)
+        _, first, of_rows = np.unique(keys, return_index=True, return_inverse=True)
+        # Unlike the keys, a projection hardly changes with rounding.
+        order, ranks = places[first].argsort(), np.empty(len(first), np.intp)
+        ranks[order] = np.arange(len(first))
+        of_rows = ranks[of_rows]
+        return cls(first[order], of_rows, np.bincount(of_rows, weights).astype(float))
+
+    def by(self, targets: Array, weights: Array | None) -> Self:
+        """Tell apart the equal rows whose targets differ."""
+        if len(self.first_rows) == len(targets):
+            return self
+        ranks = np.unique(row_keys(targets.astype(float)), return_inverse=True)[1]
+        _, first, of_rows = np.unique(
+            self.of_rows * len(ranks) + ranks, return_index=True, return_inverse=True
+        )
+        return type(self)(first, of_rows, np.bincount(of_rows, weights).astype(float))
+
+
 def along_a_line(rows: Any) -> Array:
     """Return the rows' places on a fixed line, on which near copies lie close together."""
-    return rows @ np.sin(np.arange(1, rows.shape[1] + 1, dtype=rows.dtype))
+    line = np.sin(np.arange(1, rows.shape[1] + 1, dtype=rows.dtype))
+    if np.isnan(places := rows @ line).any():
+        filled = rows.copy()
+        np.nan_to_num(filled.data if issparse(filled) else filled, copy=False)
+        return filled @ line
+    return places
 
 
 @lru_cache(maxsize=1)

@@ -43,13 +43,13 @@ class Table(NamedTuple):
         return np.array(values.toarray() if issparse(values) else values, self.dtype)
 
     def take(self, chosen: Array) -> "Table":
-        """Return the rows that a mask selects."""
-        if chosen.all():
-            return self
+        """Return the rows that a mask or some indices select."""
+        if chosen.dtype == bool:
+            return self if chosen.all() else self.take(np.flatnonzero(chosen))
         missing = None if self.missing is None else self.missing[chosen]
         squared = self.squared_from_center
         return Table(
-            self.values[np.flatnonzero(chosen)],
+            self.values[chosen],
             self.dtype,
             missing if missing is not None and missing.any() else None,
             None if squared is None else squared[chosen],
@@ -59,9 +59,7 @@ class Table(NamedTuple):
     def thinned(self, most: int) -> "Table":
         """Return up to ``most`` rows from all over, in order and always the same."""
         n_rows = self.values.shape[0]
-        chosen = np.zeros(n_rows, bool)
-        chosen[spread_evenly(n_rows, most)] = True
-        return self.take(chosen)
+        return self if n_rows <= most else self.take(spread_evenly(n_rows, most))
 
     def training_weights(self, weights: Array | None) -> Array | None:
         """Return the weights, with 0 for the rows that have no value."""

@@ -1,13 +1,11 @@
 """Some distinct rows of a fit, for the leading axes and the pooled covariance."""
 
 from functools import cached_property
-from typing import Any
 
-import numpy as np
 from scipy.sparse import issparse
 
 from sksom._base.centering import squared_from, weighted_mean
-from sksom._base.copies import along_a_line, row_keys
+from sksom._base.copies import Distinct
 from sksom._base.sampling import fixed_draw, spread_evenly
 from sksom._base.types import Array
 from sksom._density.projection import LeadingAxes
@@ -30,17 +28,7 @@ class RowSample:
         indices, weights = fixed_draw(data.sampler.weights, data.rows.n_rows, size)
         rows = data.rows.take(indices)
         matrix = rows.to_matrix()
-        _, first, copies = np.unique(
-            row_keys(matrix), return_index=True, return_inverse=True
-        )
-        # Unlike the keys, a projection hardly changes with rounding.
-        order = along_a_line(_zero_filled(matrix) if rows.has_missing else matrix)[
-            first
-        ].argsort()
-        first, self._shares = (
-            first[order],
-            np.bincount(copies, weights / weights.sum())[order],
-        )
+        first, _, self._shares = Distinct.of(matrix, rows.dtype, weights / weights.sum())
         self._rows, self._bounds = rows.take(first), data.bounds
         self.matrix = matrix[first]  # dense or CSR
 
@@ -64,9 +52,3 @@ class RowSample:
             rows = rows.take(spread_evenly(rows.n_rows, most))
             values = rows.to_numpy()
         return values, rows.find_bmus(codebook, min(len(codebook), 2)).units
-
-
-def _zero_filled(matrix: Any) -> Any:
-    filled = matrix.copy()
-    np.nan_to_num(filled.data if issparse(filled) else filled, copy=False)
-    return filled
