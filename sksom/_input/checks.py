@@ -66,6 +66,13 @@ def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
     )
 
 
+def check_some_weight(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
+    """Return the weights, unless they leave no row."""
+    if (weights := check_weights(sample_weight, n_rows)) is not None:
+        check_total_weight(weights.sum())
+    return weights
+
+
 def check_total_weight(total: float) -> None:
     if not 1e-60 < total < 1e60:
         raise ValueError(
@@ -82,6 +89,15 @@ def check_grid_shape(grid_shape: Any, n_features: int) -> tuple[int, int]:
             f"got {grid_shape!r}."
         )
     rows, cols = map(int, sides)
+    if limit := exceeded_limit(rows, cols, n_features):
+        raise ValueError(
+            f"grid_shape=({rows}, {cols}) is too large for {n_features} features. {limit}"
+        )
+    return rows, cols
+
+
+def exceeded_limit(rows: int, cols: int, n_features: int) -> str | None:
+    """Name a limit that a map of this size exceeds, if there is one."""
     n_units, side = rows * cols, max(rows, cols)
     smoothing = n_units * side * (n_features + 100)
     for size, limit, what in [
@@ -90,11 +106,8 @@ def check_grid_shape(grid_shape: Any, n_features: int) -> tuple[int, int]:
         (smoothing, MAX_SMOOTHING, "for units x longer side x (features + 100)"),
     ]:
         if size > limit:
-            raise ValueError(
-                f"grid_shape=({rows}, {cols}) is too large for {n_features} features. The "
-                f"limit is {limit:,} {what}, and this has {size:,}."
-            )
-    return rows, cols
+            return f"The limit is {limit:,} {what}, and this has {size:,}."
+    return None
 
 
 def check_phases(phases: Any) -> tuple[float, float, float]:

@@ -47,6 +47,8 @@ def in_memory(X: Any) -> Any:
     refuse_lazy(X)
     if nw.dependencies.is_polars_lazyframe(X):
         raise ValueError("X is a LazyFrame, and its rows are needed. Pass X.collect().")
+    if is_instance(X, "anndata", "AnnData"):
+        raise ValueError("X is an AnnData. Pass its matrix, such as X.X or one of X.obsm.")
     if is_tensor(X) and "sparse" in str(X.layout):
         raise ValueError("X is a sparse tensor. Pass a SciPy sparse matrix instead.")
     if is_instance(X, "sparse", "SparseArray"):

@@ -8,6 +8,7 @@ from scipy.sparse import issparse
 
 from sksom._base.centering import centered, squared_from
 from sksom._base.types import Array
+from sksom._input.checks import exceeded_limit
 from sksom._model.grid import Grid
 
 _TRIMMING_ROUNDS = 4
@@ -79,6 +80,8 @@ def automatic_shape(n_rows: int, sample: Any, weights: Array) -> tuple[int, int]
     n_units = automatic_size(n_rows)
     # An even number of rows suits every topology and boundary.
     rows = 2 * round(math.sqrt(n_units / aspect) / 2)
+    while rows > 2 and exceeded_limit(rows, round(n_units / rows), sample.shape[1]):
+        rows, n_units = rows - 2, n_units * (1 - 2 / rows) ** 2
     return rows, round(n_units / rows)
 
 
