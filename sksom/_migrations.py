@@ -68,6 +68,12 @@ def upgrade_wrapper(state: State, version: int) -> State:
     return state | {"grid_shape": "auto"} if version < 3 else state
 
 
+def upgrade_regressor(state: State, version: int) -> State:
+    if version < 8 and "_trend" in state:
+        state["_tails"] = []
+    return upgrade_wrapper(state, version)
+
+
 def upgrade_classifier(state: State, version: int) -> State:
     if version < 3 and "unit_proba_" in state:
         state["_votes"] = {"shares": state["unit_proba_"]}

@@ -19,6 +19,9 @@ except ImportError:
         pass
 
 
+_ROUTING_HINT = (
+    " Callbacks get metadata from scikit-learn 1.10 on, with enable_metadata_routing=True."
+)
 Item = TypeVar("Item")
 _fit_takes: Callable[[Any, str], bool] = cache(has_fit_parameter)
 
@@ -67,12 +70,15 @@ def watching(
     y: Any,
     n_tasks: int | None,
     params: dict[str, Any],
+    sample_weight: Any,
     method: str = "fit",
 ) -> Iterator[Watch]:
     """Cover a whole fit. On leaving, the estimator must be fitted.
 
-    ``params`` is the metadata that ``method`` was given, such as X_val.
+    ``params`` is the other metadata that ``method`` was given, such as X_val.
     """
+    if sample_weight is not None:
+        params = params | {"sample_weight": sample_weight}
     begin, end = (
         {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
         for metadata in _routed(estimator, method, params)
@@ -96,8 +102,7 @@ def _routed(estimator: Any, method: str, params: dict[str, Any]) -> tuple[Any, A
     weights = params.get("sample_weight")
     if others := [name for name in params if not _fit_takes(type(estimator), name)]:
         raise TypeError(
-            f"{type(estimator).__name__}.{method} got the unexpected argument(s) "
-            f"{others}. Callbacks get metadata from scikit-learn 1.10 on, with "
-            "enable_metadata_routing=True."
+            f"{type(estimator).__name__}.{method} got the unexpected argument(s) {others}."
+            + _ROUTING_HINT * bool(getattr(estimator, "_skl_callbacks", None))
         )
     return (None if weights is None else {"sample_weight": weights},) * 2

@@ -15,7 +15,7 @@ from sksom._base.callbacks import CallbackSupportMixin
 from sksom._base.sklearn_compat import validate_parameter_constraints
 
 # Raise this, and add to _migrations.py, whenever the fitted state changes its form.
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 
 Value = TypeVar("Value")
 

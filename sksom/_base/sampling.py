@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sksom._base.types import Array
 
@@ -58,6 +59,18 @@ def by_weight(weights: Array, count: int) -> Array:
     """Return ``count`` positions at even steps of the cumulative weight."""
     ends = weights.cumsum()
     return ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1])
+
+
+def weighted_quantiles(values: Array, weights: Array, shares: ArrayLike) -> Array:
+    """Return the same for a weight of 2 as for a value twice. Weights must be positive."""
+    order = values.argsort()
+    ends = weights[order].cumsum()
+    # At a step of the distribution, take the middle.
+    sides = (np.multiply(shares, ends[-1] * (1 + side)) for side in (-1e-9, 1e-9))
+    low, high = (
+        values[order[ends.searchsorted(at).clip(max=len(ends) - 1)]] for at in sides
+    )
+    return low + (high - low) / 2
 
 
 def chances(weights: Array, n_rows: int, total_weight: float) -> Array:

@@ -13,19 +13,26 @@ from sklearn.utils.multiclass import check_classification_targets
 from sksom._base.callbacks import watching
 from sksom._base.devices import on_host
 from sksom._base.estimator import PublicModule
+from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._classifier.voting import Votes, fit_votes
 from sksom._clustering.unit_graph import unit_graph
+from sksom._input.checks import check_some_weight
 from sksom._input.containers import is_lazy
 from sksom._migrations import upgrade_classifier
+from sksom._restmap.fitted_map import FittedMap
+from sksom._restmap.observations import Evidence
 from sksom._wrapping.base import CONSTRAINTS, MapWrapper
 from sksom._wrapping.linear import (
     BLENDED_UNITS,
+    Blend,
+    Examples,
     Linear,
     blend_of,
     complete_rows,
     read_known,
 )
+from sksom._wrapping.local_models import LocalModels
 from sksom._wrapping.unwrap import fitted_map
 
 
@@ -34,7 +41,8 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
 
     Units borrow votes from those that the data connects them to, so a few labels go a long
     way. Held-out labels decide how much they borrow, whether a row blends its nearest
-    units, and how much of a logistic regression on all rows is mixed in. With fewer than
+    units, and how much is mixed in of a logistic regression that linear models on the
+    units correct. With fewer than
     30 labels, or if none of that helps, a row gets its unit's majority.
 
     Parameters
@@ -77,7 +85,12 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         **CONSTRAINTS,
         "unlabeled": [None, Real, str],
     }
-    _records: ClassVar = {"_votes": Votes, "trend": Linear}
+    _records: ClassVar = {
+        "_votes": Votes,
+        "trend": Linear,
+        "inputs": Linear,
+        "local": LocalModels,
+    }
     _upgrade = staticmethod(upgrade_classifier)
 
     def __init__(
@@ -93,8 +106,17 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         self.grid_shape = grid_shape
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike, **params: Any) -> Self:
-        """Fit the map on X alone, then label its units with y."""
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        **params: Any,
+    ) -> Self:
+        """Fit the map on X alone, then label its units with y.
+
+        A weight of 2 is the row twice.
+        """
         self._validate_params()
         if y is None:
             raise ValueError(
@@ -105,27 +127,34 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         check_consistent_length(table, labeled)
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
-        n_units = 12 * table.shape[0] ** 0.5
-        with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
-            self._fit_map(self._new_map(table, n_units, self._draw_seed()), table, watch)
-            self.classes_, codes = np.unique(labels, return_inverse=True)
-            fitted = fitted_map(self.estimator_)
-            Xt = fitted.read(table)
-            units, used = fitted.predict(Xt), labeled & Xt.has_values
-            if not used.any():
-                raise ValueError("No row has both a label and a value.")
-            known = fitted.imputed(Xt.take(used))
-            self._votes = fit_votes(
-                unit_graph(fitted, Xt, units),
-                units[used],
-                blend_of(fitted, known, BLENDED_UNITS),
-                complete_rows(fitted, known),
-                codes[used[labeled]],
-                len(self.classes_),
-            )
-            self.unit_proba_ = self._votes.mixed(self._votes.shares, fitted.mixture.means)
-            self.unit_labels_ = self.classes_[self.unit_proba_.argmax(axis=1)]
+        weights = check_some_weight(sample_weight, len(labeled))
+        with self._all_or_nothing(), watching(self, X, y, 1, params, weights) as watch:
+            n_units = 12 * self._count_rows(table, weights) ** 0.5
+            som = self._new_map(table, n_units, self._draw_seed())
+            fitted = fitted_map(self._fit_map(som, table, weights, watch))
+            used = slice(None) if weights is None else weights[labeled] > 0
+            self.classes_, codes = np.unique(labels[used]), np.full(len(labeled), -1)
+            codes[np.flatnonzero(labeled)[used]] = self.classes_.searchsorted(labels[used])
+            self._fit_votes(fitted, fitted.read(table), codes, weights)
         return self
+
+    def _fit_votes(
+        self, fitted: FittedMap, table: Table, codes: Array, weights: Array | None
+    ) -> None:
+        units, weights = fitted.predict(table), fitted.learned_weights(table, weights)
+        if not np.any(weights * (codes >= 0)):
+            raise ValueError("No row has both a label and a value.")
+        rows, distinct, _ = Evidence.of(table, weights)
+        graph = unit_graph(fitted, distinct, units[rows])
+        examples = Examples.of(fitted, table, weights * (codes >= 0), codes[:, None])
+        truth = np.eye(len(self.classes_))[codes[examples.positions]]
+        votes = fit_votes(graph, fitted.grid, examples, units[examples.positions], truth)
+        own = Blend(np.arange(len(votes.shares))[:, None], np.ones((len(votes.shares), 1)))
+        self._votes, self.unit_proba_ = (
+            votes,
+            votes.mixed(votes.shares, fitted.mixture.means, own),
+        )
+        self.unit_labels_ = self.classes_[self.unit_proba_.argmax(axis=1)]
 
     def predict(self, X: ArrayLike) -> Array:
         """Return each row's likeliest class."""
@@ -142,10 +171,9 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         if votes.n_blended == 1 and votes.trend is None:
             return votes.shares[fitted.predict(table)]
         units, table = fitted.predict(table), fitted.imputed(table)
-        on_map = votes.shares[units]
-        if votes.n_blended > 1:
-            on_map = blend_of(fitted, table, votes.n_blended).mean(votes.shares)
-        return votes.mixed(on_map, complete_rows(fitted, table))
+        blend = blend_of(fitted, table, BLENDED_UNITS)
+        on_map = votes.shares[units] if votes.n_blended == 1 else blend.mean(votes.shares)
+        return votes.mixed(on_map, complete_rows(fitted, table), blend)
 
     def score(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None

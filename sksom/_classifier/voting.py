@@ -1,85 +1,82 @@
 """Class probabilities from the labels on a map, smoothed as far as held-out labels ask."""
 
 import itertools
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 from scipy.special import softmax
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
-from sksom._base.sampling import spread_evenly
 from sksom._base.types import Array
+from sksom._classifier.logistic import fit_logistic
 from sksom._clustering.grouping import UnitGraph
-from sksom._wrapping.linear import BLENDED_UNITS, Blend, Linear, main_inputs
+from sksom._model.grid import Grid
+from sksom._restmap.observations import N_FOLDS
+from sksom._wrapping.linear import BLENDED_UNITS, Blend, Examples, Linear
+from sksom._wrapping.local_models import LocalModels, fit_local_models, local_inputs
 
 # The settings that are cross-validated, from the least smoothing up.
 _NEIGHBOR_VOTES = (0.5, 2, 8, 32, 128)  # the linked units' worth, in rows
 _BLENDS = (1, BLENDED_UNITS)
-_TREND_SHARES = (0, 0.25, 0.5, 0.75, 0.9)  # of a logistic regression on all rows
-_N_FOLDS = 5
+_TREND_SHARES = (0, 0.25, 0.5, 0.75, 0.9, 0.99)  # of the linear models
 _LEAST_LABELS = 30
-_CHECKED_ROWS = 10_000
-_MOST_DIRECTIONS = 64
+_LEAST_KEPT = 0.1  # of a probability, whatever the local models take off
 
 
 class Votes(NamedTuple):
     shares: Array  # (units, classes)
     n_blended: int = 1
     trend_share: float = 0.0
-    trend: Linear | None = None  # the logits of the logistic regression
+    trend: Linear | None = None  # the logits of a logistic regression
+    # What the units add to its probabilities.
+    inputs: Linear | None = None
+    local: LocalModels | None = None
 
-    def mixed(self, on_map: Array, rows: Any) -> Array:
+    def mixed(self, on_map: Array, rows: Any, blend: Blend) -> Array:
         if self.trend is None:
             return on_map
-        trend = softmax(self.trend.apply(rows), axis=1)
-        return (1 - self.trend_share) * on_map + self.trend_share * trend
+        linear = softmax(self.trend.apply(rows), axis=1)
+        if self.inputs and self.local:
+            linear = _corrected(linear, self.local.predict(self.inputs.apply(rows), blend))
+        return (1 - self.trend_share) * on_map + self.trend_share * linear
 
 
 def fit_votes(
-    graph: UnitGraph, units: Array, blend: Blend, rows: Any, codes: Array, n_classes: int
+    graph: UnitGraph, grid: Grid, examples: Examples, units: Array, truth: Array
 ) -> Votes:
-    """The arrays hold the labelled rows: their BMUs, blends, values and classes."""
+    """``units`` are the examples' BMUs, and ``truth`` has a 1 at each one's class."""
 
-    def shares(used: Array, neighbor_votes: float) -> Array:
-        votes = np.zeros((len(graph.units), n_classes))
-        np.add.at(votes, (graph.nodes[units[used]], codes[used]), 1)
+    def shares(used: Array | slice, neighbor_votes: float) -> Array:
+        votes = np.zeros((len(graph.units), truth.shape[1]))
+        np.add.at(votes, (graph.nodes[units[used]], codes[used]), examples.weights[used])
         spread = _spread_votes(graph, votes, neighbor_votes)[graph.nodes]
         # No class is ever impossible, though less likely than one in all rows.
-        doubt = 0.1 / (votes.sum() + 1)
-        return (1 - doubt) * spread + doubt / n_classes
+        doubt = 0.1 / (len(units) + 1)
+        return (1 - doubt) * spread + doubt / truth.shape[1]
 
-    every = np.ones(len(codes), bool)
-    if len(codes) < _LEAST_LABELS or n_classes < 2:
-        return Votes(shares(every, _NEIGHBOR_VOTES[0]))
-    checked = spread_evenly(len(codes), _CHECKED_ROWS)
-    inputs, folds = main_inputs(rows, _MOST_DIRECTIONS), np.full(len(codes), -1)
-    order = np.lexsort((np.random.default_rng(0).random(len(checked)), codes[checked]))
-    folds[checked[order]] = np.arange(len(checked)) % _N_FOLDS
-
-    def trend(used: Array) -> Linear:
-        return _logistic(inputs, rows[np.flatnonzero(used)], codes[used], n_classes)
+    codes, checked, groups = truth.argmax(axis=1), examples.checked, examples.groups
+    if groups.max() + 1 < _LEAST_LABELS or not np.ptp(codes):
+        return Votes(shares(slice(None), _NEIGHBOR_VOTES[0]))
+    folds = _stratified(groups, codes)
+    trend, linear = fit_logistic(examples, truth, folds)
+    inputs, rows = local_inputs(examples, trend), examples.rows
+    residuals = truth - softmax(trend.apply(rows), axis=1)
+    local, left_out = fit_local_models(inputs.apply(rows), residuals, examples, grid)
+    linear = _corrected(linear, left_out)
 
     settings = list(itertools.product(_NEIGHBOR_VOTES, _BLENDS, _TREND_SHARES))
     losses = np.zeros((len(settings), len(checked)))
-    for fold in range(_N_FOLDS):
-        out, columns = np.flatnonzero(folds == fold), folds[checked] == fold
-        linear = softmax(trend((folds >= 0) & (folds != fold)).apply(rows[out]), axis=1)
+    for fold in np.unique(folds[checked]):
+        out = checked[own := folds[checked] == fold]
         by_votes = {count: shares(folds != fold, count) for count in _NEIGHBOR_VOTES}
-        near = Blend(blend.units[out], blend.weights[out])
+        near = Blend(*(part[out] for part in examples.blend))
         for at, (count, n_blended, share) in enumerate(settings):
-            on_map = (
-                by_votes[count][units[out]]
-                if n_blended == 1
-                else near.mean(by_votes[count])
-            )
-            errors = (1 - share) * on_map + share * linear
-            errors[np.arange(len(out)), codes[out]] -= 1
-            losses[at, columns] = np.sum(errors**2, axis=1)
+            votes = by_votes[count]
+            on_map = votes[units[out]] if n_blended == 1 else near.mean(votes)
+            errors = (1 - share) * on_map + share * linear[own] - truth[out]
+            losses[at, own] = examples.loss_weights[own] * np.sum(errors**2, axis=1)
 
     # The plain majority stays unless the Brier score gains more than its standard error.
     best = int(losses.mean(axis=1).argmin())
@@ -87,9 +84,20 @@ def fit_votes(
     count, n_blended, share = settings[
         best if gains.mean() > gains.std() / len(gains) ** 0.5 else 0
     ]
-    return Votes(
-        shares(every, count), n_blended, share, trend(folds >= 0) if share else None
-    )
+    votes = Votes(shares(slice(None), count), n_blended)
+    return Votes(*votes[:2], share, trend, inputs, local) if share else votes
+
+
+def _stratified(groups: Array, codes: Array) -> Array:
+    """Return each row's fold: that of its group, drawn within the classes."""
+    first = np.unique(groups, return_index=True)[1]
+    order = np.lexsort((np.random.default_rng(0).random(len(first)), codes[first]))
+    return (order.argsort() % N_FOLDS)[groups]
+
+
+def _corrected(probabilities: Array, corrections: Array) -> Array:
+    corrected = np.maximum(probabilities + corrections, _LEAST_KEPT * probabilities)
+    return corrected / corrected.sum(axis=1, keepdims=True)
 
 
 def _spread_votes(graph: UnitGraph, votes: Array, neighbor_votes: float) -> Array:
@@ -103,16 +111,3 @@ def _spread_votes(graph: UnitGraph, votes: Array, neighbor_votes: float) -> Arra
     neighbors = neighbor_votes * normalize(graph.connected(), norm="l1")
     system = sparse.diags_array(own + neighbor_votes) - neighbors
     return normalize(np.maximum(splu(system.tocsc()).solve(votes), 0), norm="l1")
-
-
-def _logistic(inputs: Linear, rows: Any, codes: Array, n_classes: int) -> Linear:
-    """Return logits for all classes; those without a row get next to no probability."""
-    slopes, offsets = np.zeros((len(inputs.offsets), n_classes)), np.full(n_classes, -50.0)
-    present = np.unique(codes)
-    offsets[present] = 0
-    if len(present) > 1:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model = LogisticRegression(tol=1e-3).fit(inputs.apply(rows), codes)
-        fitted = present[-len(model.coef_) :]  # of two classes, only the second has any
-        slopes[:, fitted], offsets[fitted] = model.coef_.T, model.intercept_
-    return Linear(inputs.matrix @ slopes, inputs.offsets @ slopes + offsets)

@@ -9,17 +9,13 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import has_fit_parameter
 
 from sksom._base.callbacks import watching
-from sksom._base.copies import row_keys
 from sksom._base.estimator import PublicModule, is_auto
 from sksom._base.sklearn_compat import HasMethods, Interval
 from sksom._base.types import Array
-from sksom._clustering.agglomeration import usual_copies
 from sksom._clustering.grouping import numbered_by_size
 from sksom._clustering.unit_clusters import TreeMixin, UnitTree, check_n_clusters, unit_tree
 from sksom._clustering.unit_graph import nearest_nodes
-from sksom._input.checks import working_dtype
-from sksom._input.image_collections import Collection
-from sksom._input.tabular import matrix_of
+from sksom._input.checks import check_some_weight
 from sksom._restmap.estimator import ReSTMap
 from sksom._restmap.fitted_map import FittedMap
 from sksom._restmap.params import AUTO
@@ -27,7 +23,6 @@ from sksom._wrapping.base import CONSTRAINTS, MapWrapper
 from sksom._wrapping.unwrap import fitted_map, seeded_clone
 
 _MOST_UNITS = 900
-_MOST_COUNTED_ROWS = 50_000
 
 
 class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
@@ -108,14 +103,25 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
         self.grid_shape = grid_shape
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: object = None, **params: Any) -> Self:
-        """Fit the map and group its units. `y` is ignored."""
+    def fit(
+        self,
+        X: ArrayLike,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        **params: Any,
+    ) -> Self:
+        """Fit the map and group its units.
+
+        `y` is ignored. A weight of 2 is the row twice.
+        """
         self._validate_params()
         table, seed = self._rows(X), self._draw_seed()
         wanted = None if is_auto(self.n_clusters) else int(self.n_clusters)
-        with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
-            n_units, radius = self._default_map(table, wanted)
-            som = self._fit_map(self._new_map(table, n_units, seed, radius), table, watch)
+        weights = check_some_weight(sample_weight, table.shape[0])
+        with self._all_or_nothing(), watching(self, X, y, 1, params, weights) as watch:
+            n_units, radius = self._default_map(table, weights, wanted)
+            som = self._new_map(table, n_units, seed, radius)
+            self._fit_map(som, table, weights, watch)
             fitted = fitted_map(som)
             Xt = fitted.read(table)
             units = (
@@ -123,11 +129,12 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
                 if type(som) is ReSTMap and Xt.empty is None
                 else fitted.predict(Xt)
             )
+            weights = fitted.learned_weights(Xt, weights)
             if self.clusterer is None:
-                self._tree = unit_tree(fitted, Xt, units)
+                self._tree = unit_tree(fitted, Xt, units, weights)
                 self.unit_labels_ = self._tree.cut(wanted)
             else:
-                hits = np.bincount(units[Xt.has_values], minlength=fitted.grid.n_units)
+                hits = np.bincount(units, weights, fitted.grid.n_units)
                 self._tree, self.unit_labels_ = (
                     None,
                     self._by_clusterer(fitted, hits, wanted, seed),
@@ -141,19 +148,11 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
         units = self._units(X)
         return self.unit_labels_[units]
 
-    def _default_map(self, X: Any, n_clusters: int | None) -> tuple[float, float]:
+    def _default_map(
+        self, X: Any, weights: Array | None, n_clusters: int | None
+    ) -> tuple[float, float]:
         """Return the number of units and the final radius."""
-        n_rows = X.shape[0]
-        if (
-            self.estimator is None
-            and n_rows <= _MOST_COUNTED_ROWS
-            and not isinstance(X, Collection)
-        ):
-            # With a unit for every distinct row, each chance gap would show.
-            values = matrix_of(X)
-            values = values.astype(working_dtype(values), copy=False)
-            complete = np.ravel((values != values).sum(axis=1)) == 0
-            n_rows /= usual_copies(row_keys(values)[complete])
+        n_rows = self._count_rows(X, weights)
         # Thin shapes, which only few dimensions can show, need a fine and supple map.
         flat = len(X.shape) == 2 and X.shape[1] <= 3
         n_units = min(n_rows / 3, np.inf if flat else 6 * n_rows**0.5, _MOST_UNITS)

@@ -11,7 +11,6 @@ from sklearn.metrics import pairwise_distances_argmin_min
 from sklearn.preprocessing import normalize
 from sklearn.utils import gen_batches
 
-from sksom._base.copies import row_keys
 from sksom._base.types import Array
 from sksom._clustering.grouping import both_ways
 from sksom._model.metric import paired_squared_distances
@@ -29,8 +28,6 @@ _LENGTH_POWERS = ([0.25, 0.35], [1.0, 3.0])  # by the graph's flatness
 # Strays join their neighbours as if they were at most this much farther, as a logarithm.
 _MOST_STRAY_EXCESS = 0.5
 _LEAST_ROWS = 5.0
-# Fewer distinct rows are discrete values, and no copies of a sample.
-_LEAST_DISTINCT_ROWS = 50
 # With more features, a higher flatness comes from thin shapes or gaps, and not from chance.
 _FLATTEST = 0.6
 # A heap is so narrow beside the way to the next unit, which is so many times the usual.
@@ -54,7 +51,6 @@ class LinkGraph(NamedTuple):
     # The logarithm of a row's distance to its fourth nearest unit over that to its second.
     # It is about 0.45 in a plane, and falls with the number of dimensions.
     flatness: float
-    copies: float  # how often the usual row is there; its copies are no further evidence
 
     @property
     def least_rows(self) -> float:
@@ -102,14 +98,7 @@ def link_graph(
         own_weights=(hits - 1) / 2 * (radii > least),
         own_log_lengths=np.log(4 * radii + least) / 2,
         flatness=min(flatness, _FLATTEST if means.shape[1] > 1 else 1.0),
-        copies=usual_copies(row_keys(np.c_[nodes, lengths.sum(axis=1)])),
     )
-
-
-def usual_copies(keys: Array) -> float:
-    """Return how often the usual row is there, given keys that equal rows share."""
-    counts = np.unique(keys, return_counts=True)[1]
-    return float(np.median(counts)) if len(counts) >= _LEAST_DISTINCT_ROWS else 1.0
 
 
 class _Group(NamedTuple):

@@ -39,15 +39,15 @@ def distinctness(graph: LinkGraph, splits: Splits) -> Array:
     """Tell for each join how clearly its two sides are apart, beyond what chance gives."""
     rows, flux, across, excess, _ = splits
     excess = (excess - _USUAL_EXCESS).clip(0, _MOST_EXCESS)
-    prior = graph.copies * np.array(_PRIOR_LINKS)
+    prior = np.array(_PRIOR_LINKS)
     # Every row has a second nearest unit, however far. Such links count for little.
     across = across * np.exp(-3 * excess)[:, None]
     valley = np.log((flux + prior) / (across + prior)).mean(axis=1)
-    gap = _PER_EXCESS * excess * rows / (rows + graph.copies * _HALF_ROWS)
+    gap = _PER_EXCESS * excess * rows / (rows + _HALF_ROWS)
     gap += (excess - _PLAIN_EXCESS).clip(0)
     chance = _PER_LOG_SIZE * np.log(graph.hits.sum() / 2 / rows.clip(1))
     chance += _PER_FLATNESS * graph.flatness + _NOISE
-    return np.where(rows >= graph.least_rows * graph.copies, valley + gap - chance, -np.inf)
+    return np.where(rows >= graph.least_rows, valley + gap - chance, -np.inf)
 
 
 def measure_splits(graph: LinkGraph, pairs: Array) -> Splits:

@@ -15,6 +15,7 @@ from sksom._clustering.cluster_tree import as_linkage, build_tree, cut_tree
 from sksom._clustering.grouping import numbered_by_size
 from sksom._clustering.unit_graph import nearest_nodes
 from sksom._restmap.fitted_map import FittedMap
+from sksom._restmap.observations import Evidence
 
 # Links come from so many rows, shared among the units, whatever the table's size.
 _LINKING_ROWS, _LEAST_ROWS_PER_UNIT = 30_000, 20
@@ -34,16 +35,17 @@ class UnitTree(NamedTuple):
         return numbered_by_size(cut_tree(self.linkage[:, :2], n_clusters), self.hits)
 
 
-def unit_tree(fitted: FittedMap, table: Table, labels: Array) -> UnitTree:
+def unit_tree(fitted: FittedMap, table: Table, labels: Array, weights: Array) -> UnitTree:
     """Build the tree from rows whose BMUs are ``labels``."""
-    hits = np.bincount(labels[table.has_values], minlength=fitted.grid.n_units)
+    rows, table, _ = Evidence.of(table, weights)
+    hits = np.bincount(labels[rows], minlength=fitted.grid.n_units)
     units = np.flatnonzero(hits)
     nodes = nearest_nodes(fitted, units)
-    tree = build_tree(_graph(fitted, table, labels, hits, nodes))
+    tree = build_tree(_graph(fitted, table, labels[rows], hits, nodes))
     scores = tree.scores[: max(_LEAST_SCORES, tree.scores.argmax() + 10)]
     return UnitTree(
         as_linkage(tree, units, nodes),
-        hits,
+        np.bincount(labels, weights, len(hits)),
         scores,
         labels.astype(np.min_scalar_type(len(hits))),
     )
@@ -84,7 +86,7 @@ def tree_of(estimator: Any) -> UnitTree:
 def check_n_clusters(n_clusters: int, hits: Array) -> None:
     if n_clusters > np.count_nonzero(hits):
         raise ValueError(
-            f"n_clusters={n_clusters}, but the n_samples={hits.sum()} rows fall on only "
+            f"n_clusters={n_clusters}, but the n_samples={hits.sum():g} rows fall on only "
             f"{np.count_nonzero(hits)} units. Use a larger map or fewer clusters."
         )
 

@@ -36,14 +36,13 @@ from sksom._detector.remoteness import CenterGuard
 from sksom._detector.stream import Stream, advance, started
 from sksom._detector.wander import Wander
 from sksom._detector.window import Window
+from sksom._input.checks import check_some_weight
 from sksom._input.containers import column_labels, is_frame, like_frame
 from sksom._input.image_collections import Collection
-from sksom._input.tabular import as_checked, matrix_of
 from sksom._migrations import upgrade_detector
 from sksom._restmap.estimator import ReSTMap
 from sksom._restmap.params import AUTO, COUNT
 from sksom._wrapping.base import CONSTRAINTS, MapWrapper
-from sksom._wrapping.folds import Observations
 from sksom._wrapping.unwrap import (
     feature_names,
     fitted_map,
@@ -55,7 +54,6 @@ from sksom._wrapping.unwrap import (
 
 _ROWS_PER_UNIT = 20  # distinct and complete ones, in the default map
 _MOST_UNITS = 900
-_COUNTED_ROWS = 2**16
 _MEMORY = 160  # times sqrt(n_samples): the rows that it remembers in a stream
 _LEAST_MEMORY = 2000
 # Times sqrt(n_samples): in dirty data, outliers must be too few to take a unit over.
@@ -177,12 +175,23 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         self.patience = patience
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: object = None, **params: Any) -> Self:
-        """Fit the map and set the threshold. `y` is ignored."""
+    def fit(
+        self,
+        X: ArrayLike,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        **params: Any,
+    ) -> Self:
+        """Fit the map and set the threshold.
+
+        `y` is ignored. A weight of 2 is the row twice, so the rates are shares of weight.
+        In a `window` each row counts once.
+        """
         self._validate_params()
         rows = self._rows(X)
-        with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
-            self._set_stream(Stream([self._first_regime(rows, watch)]))
+        weights = check_some_weight(sample_weight, rows.shape[0])
+        with self._all_or_nothing(), watching(self, X, y, 1, params, weights) as watch:
+            self._set_stream(Stream([self._first_regime(rows, weights, watch)]))
         return self
 
     @available_if(_can_stream)
@@ -212,12 +221,12 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         rows = self._rows(X)
         with (
             self._all_or_nothing(),
-            watching(self, X, y, 1, params, "partial_fit") as watch,
+            watching(self, X, y, 1, params, None, "partial_fit") as watch,
         ):
             if self.estimator is None and isinstance(rows, Collection):
                 raise ValueError("A deep map cannot follow a stream of images. Call fit.")
             if not self.__sklearn_is_fitted__():
-                regime = self._first_regime(rows, watch)
+                regime = self._first_regime(rows, None, watch)
                 self._set_stream(started(regime, regime.fitted.read(rows)))
                 return self
             stream = self._unchanged_stream()
@@ -363,12 +372,8 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
             self.false_alarm_rate if is_auto(self.contamination) else self.contamination
         )
 
-    def _template(self, X: Any) -> tuple[BaseEstimator, Settings]:
-        n_rows, dirty = X.shape[0], not is_auto(self.contamination)
-        if self.estimator is None and not isinstance(X, Collection):
-            table = as_checked(matrix_of(X), training=True).thinned(_COUNTED_ROWS)
-            lacking = 0 if table.missing is None else table.missing.mean() / X.shape[1]
-            n_rows = len(Observations.of(table).first_rows) * (1 - lacking)
+    def _template(self, X: Any, weights: Array | None) -> tuple[BaseEstimator, Settings]:
+        n_rows, dirty = self._count_rows(X, weights), not is_auto(self.contamination)
         n_units = _DIRTY_UNITS * n_rows**0.5 if dirty else n_rows / _ROWS_PER_UNIT
         template = self._new_map(X, min(n_units, _MOST_UNITS), self._draw_seed())
         if self.estimator is None and isinstance(template, ReSTMap) and not dirty:
@@ -376,17 +381,17 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         window = None if self.window is None else int(self.window)
         return template, Settings(self.criterion, self._rate, dirty, self.drift, window)
 
-    def _first_regime(self, X: Any, watch: Watch) -> Regime:
-        template, settings = self._template(X)
-        regime = fit_regime(template, X, settings, watch)
+    def _first_regime(self, X: Any, weights: Array | None, watch: Watch) -> Regime:
+        template, settings = self._template(X, weights)
+        regime = fit_regime(template, X, weights, settings, watch)
         self._record_columns(X)
         self._record_paths(X)
         return regime
 
     def _later_regime(self, rows: Any) -> Regime:
         """Fit a new map on preprocessed rows, and put it behind that preprocessing."""
-        template, settings = self._template(rows)
-        regime = fit_regime(last_step(template), rows, settings, Watch(None, {}, {}))
+        template, settings = self._template(rows, None)
+        regime = fit_regime(last_step(template), rows, None, settings, Watch(None, {}, {}))
         if (names := fitted_map(self.estimator_).feature_names) is not None:
             regime.estimator.feature_names_in_ = names
         return replace(regime, estimator=with_map(self.estimator_, regime.estimator))

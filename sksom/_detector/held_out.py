@@ -11,8 +11,10 @@ from sksom._detector.calibration import quantile_slope
 from sksom._detector.modes import LEAST_MODE_ROWS, find_modes, mode_levels
 from sksom._detector.regime import Scorer, Settings, sparseness, sparsest
 from sksom._detector.trends import slow_directions
-from sksom._wrapping.folds import MODE_ROWS, Observations, with_every_column
-from sksom._wrapping.unwrap import fitted_map
+from sksom._restmap.fitted_map import FittedMap
+from sksom._restmap.observations import MODE_ROWS, Observations
+from sksom._wrapping.folds import with_every_column
+from sksom._wrapping.unwrap import fit_weighted, fitted_map
 
 _MISSING_QUANTILE = 0.1  # of the scores, at which incomplete rows are aligned with others
 _FORWARD_FOLDS = 2  # in the second half of a series
@@ -27,18 +29,17 @@ def held_out_scores(
     refits: bool,
 ) -> tuple[Scorer, Array]:
     """Return a scorer that treats all normal rows alike, and the observations' scores."""
-    fitted = fitted_map(som)
-    units, by_density = fitted.labels(table), settings.criterion == "density"
+    fitted, by_density = fitted_map(som), settings.criterion == "density"
+    if by_density and fitted.keeps_columns and settings.drift:
+        scorer = scorer._replace(wander=slow_directions(fitted, table))
+    table = table.take(seen.first_rows)
+    units, lacking = fitted.labels(table), sparseness(table)
     if by_density and fitted.keeps_columns:
-        wander = slow_directions(fitted, table) if settings.drift else None
-        scorer = scorer._replace(unit_modes=find_modes(fitted, table, units), wander=wander)
+        scorer = scorer._replace(unit_modes=find_modes(fitted, table, units))
     if refits and np.ptp(folds := _deal_folds(seen, units)):
-        scores = _cross_scores(som, scorer, table, folds)
+        scores = _cross_scores(som, scorer, table, seen.weights, folds)
     else:
         scores = scorer.map_scores(fitted, scorer.steadied(fitted, table))
-    scores, units, lacking = (
-        a[seen.first_rows] for a in (scores, units, sparseness(table))
-    )
     if (unit_modes := scorer.unit_modes) is not None:
         levels = mode_levels(scores, unit_modes[units], unit_modes.max() + 1)
         scores -= levels[unit_modes[units]]
@@ -51,26 +52,34 @@ def held_out_scores(
 
 
 def _deal_folds(seen: Observations, units: Array) -> Array:
-    """Return each row's fold, given its BMU.
+    """Return each observation's fold, given its BMU.
 
     A few strays on one unit would vouch for each other, so they are held out together.
     """
-    own = units[seen.first_rows]
-    hits = np.bincount(own)
-    small = hits < min(MODE_ROWS, len(own) / np.count_nonzero(hits) / 2)
-    together, folds = small[own] & ~seen.recurring, seen.folds(own)
-    return np.where(together, small.cumsum()[own] % seen.n_folds, folds)[seen.of_rows]
+    hits = np.bincount(units)
+    small = hits < min(MODE_ROWS, len(units) / np.count_nonzero(hits) / 2)
+    together, folds = small[units] & ~seen.recurring, seen.folds(units)
+    return np.where(together, small.cumsum()[units] % seen.n_folds, folds)
 
 
-def _cross_scores(som: BaseEstimator, scorer: Scorer, table: Table, folds: Array) -> Array:
+def _cross_scores(
+    som: BaseEstimator, scorer: Scorer, table: Table, weights: Array, folds: Array
+) -> Array:
     """Refit a map without one fold after another, and return the scores of those."""
     scores = np.empty(len(folds))
     for fold in np.unique(folds):
-        training = with_every_column(table, folds != fold)
-        fitted = fitted_map(clone(som).fit(table.take(training).values, None))
+        fitted = _refitted(som, table, weights, folds != fold)
         rows = scorer.steadied(fitted, table.take(folds == fold))
         scores[folds == fold] = scorer.map_scores(fitted, rows)
     return scores
+
+
+def _refitted(
+    som: BaseEstimator, table: Table, weights: Array | None, chosen: Array
+) -> FittedMap:
+    chosen = with_every_column(table, chosen)
+    weights = weights[chosen] if weights is not None and np.ptp(weights) else None
+    return fitted_map(fit_weighted(clone(som), table.take(chosen).values, weights))
 
 
 def forward_edges(n_rows: int) -> Array:
@@ -80,7 +89,7 @@ def forward_edges(n_rows: int) -> Array:
 
 
 def forward_scores(
-    som: BaseEstimator, scorer: Scorer, table: Table, normal: Array
+    som: BaseEstimator, scorer: Scorer, table: Table, weights: Array | None, normal: Array
 ) -> Array:
     """Score each forward fold by a map of the ``normal`` rows before it; others get NaN.
 
@@ -94,7 +103,6 @@ def forward_scores(
         hits = np.bincount(modes[earlier], minlength=len(scorer.levels))
         known = hits[modes] >= max(min(LEAST_MODE_ROWS, hits.max()), 1)
         if (fold := normal & known & (places >= start) & (places < stop)).any():
-            rows = table.take(with_every_column(table, earlier)).values
-            past = fitted_map(clone(som).fit(rows, None))
+            past = _refitted(som, table, weights, earlier)
             scores[fold] = scorer.scores(fitted, table.take(fold), past)[0]
     return scores

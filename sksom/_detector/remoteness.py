@@ -14,9 +14,9 @@ _REMOTE = 2.0
 _LEAST_SPREAD = 0.25
 
 
-def is_remote(squared: Array) -> Array:
+def is_remote(squared: Array, bulk: Array) -> Array:
     """Tell which rows lie far beyond the bulk, by squared distances from its centre."""
-    softening, center, spread = _log_scale(squared)
+    softening, center, spread = _log_scale(bulk)
     return np.log(squared + softening) > center + _REMOTE * spread
 
 

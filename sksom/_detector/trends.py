@@ -7,7 +7,7 @@ from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._detector.wander import Wander, find_wander
 from sksom._restmap.fitted_map import FittedMap
-from sksom._wrapping.folds import MODE_ROWS
+from sksom._restmap.observations import MODE_ROWS
 
 _WANDER_VALUES = 2**21
 _LEAST_WANDER_ROWS = 400

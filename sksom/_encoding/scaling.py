@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from sksom._base.sampling import weighted_quantiles
 from sksom._base.types import Array
 from sksom._encoding.cells import codes_of
 from sksom._encoding.timestamps import cycles_in, on_cycles
@@ -12,6 +13,10 @@ from sksom._encoding.timestamps import cycles_in, on_cycles
 _NORMAL_SPAN = 2.563
 # Beyond 3 deviations, z becomes 3 + log1p(log1p(z - 3)).
 _LINEAR_REACH = 3.0
+# A code is held by 5% of the rows, and lies twice the range of 10 other values from them.
+_CODE_SHARE = 0.05
+_CODE_RANGES = 2
+_FEW_VALUES = 10
 _LATER_SLOPE = 1e-5  # too little to make a later date odd, and enough to lead back to it
 _FARTHEST_LATER = 8  # arcsinh of deviations; a feature beyond that is a model's estimate
 # Beside its cycles, or a map would be cut into periods, and the last would seem odd.
@@ -40,35 +45,50 @@ class Scaling(NamedTuple):
     def fit(
         cls,
         values: Array,
+        row_weights: Array,
         n_levels: int,
         weight: float = 1.0,
         bounded: bool = False,
         local: Array | None = None,
     ) -> Self:
-        """Dates come with their ``local`` times."""
-        known, center, spread = values[~np.isnan(values)], 0.0, 1.0
-        if not n_levels:
-            low, center, high = np.quantile(known, [0.1, 0.5, 0.9]).tolist()
-            # A column that mostly has one value is measured by how far it goes otherwise.
-            moves = np.abs(known[known != center] - center)
-            usual = float(np.quantile(moves, 0.75, method="lower")) if len(moves) else 1.0
-            few = np.isin(known, [low, high]).mean() >= 0.8
-            spread = usual if few or low == high else (high - low) / _NORMAL_SPAN
+        """All rows must have a weight. Dates come with their ``local`` times."""
+        is_known = ~np.isnan(values)
+        known, shares = (
+            values[is_known],
+            row_weights[is_known] / row_weights[is_known].sum(),
+        )
+        center, spread = (0.0, 1.0) if n_levels else _center_and_spread(known, shares)
         scaling = cls(n_levels, center, spread, np.zeros(1), 1.0)
         if local is not None:
             latest = float(known.max() - center) / spread
             scaling = scaling._replace(latest=latest, cycles=cycles_in(local))
-        features = scaling.features(values, local)[~np.isnan(values)]
+        features = scaling.features(values, local)[is_known]
+        means = shares @ features
+        variance = np.einsum("n,nk,nk->", shares, features, features) - means @ means
         # Between more than two levels, a change moves two features.
         least = LEAST_FLAG_VARIANCE * min(features.shape[1], 2)
-        factor = (weight / max(features.var(axis=0).sum(), least)) ** 0.5
-        reach = None
-        if bounded:
-            low, high = (np.array([known.min(), known.max()]) - center) / spread
-            reach = np.array([min(low, -_LINEAR_REACH), max(high, _LINEAR_REACH)])
         return scaling._replace(
-            means=features.mean(axis=0), factor=float(factor), reach=reach
+            means=means,
+            factor=float(weight / max(variance, least)) ** 0.5,
+            reach=_reach(known, center, spread) if bounded else None,
         )
+
+    @classmethod
+    def behind(cls, features: Array, weights: Array) -> Self | None:
+        """Return the scaling of which a feature could be the result, if it has a tail.
+
+        Compression spares the quantiles that set the scale, so they tell where it began.
+        """
+        center, spread = _center_and_spread(features, weights)
+        reach = _reach(features, center, spread)
+        if not _LINEAR_REACH < abs(reach).max() < _compressed(np.float64(_MOST_RANGES)):
+            return None
+        return cls(0, center, spread, np.zeros(1), 1.0, _expanded(reach))
+
+    def cut_off(self, features: Array) -> Array:
+        """Return for a scaling `behind` some features what compression took off them."""
+        z = (features - self.center) / self.spread
+        return self.spread * (self._uncompressed(z) - z)
 
     @property
     def width(self) -> int:
@@ -123,9 +143,39 @@ class Scaling(NamedTuple):
             z[later] = self.latest + np.sinh(steps[later])
             values = self.center + self.spread * z
             return np.where(later, values.round(), values)
-        ends = _compressed(self.reach)
-        z = _expanded(z.clip(*ends)) * (z / np.where(z < 0, *ends)).clip(1)
-        return self.center + self.spread * z
+        return self.center + self.spread * self._uncompressed(z)
+
+    def _uncompressed(self, z: Array) -> Array:
+        ends = _compressed(np.asarray(self.reach))
+        return _expanded(z.clip(*ends)) * (z / np.where(z < 0, *ends)).clip(1)
+
+
+def _center_and_spread(values: Array, weights: Array) -> tuple[float, float]:
+    real = ~np.isin(values, _codes(values, weights))
+    values, weights = values[real], weights[real]
+    low, center, high = weighted_quantiles(values, weights, [0.1, 0.5, 0.9]).tolist()
+    if low < high and weights @ np.isin(values, [low, high]) < 0.8 * weights.sum():
+        return center, (high - low) / _NORMAL_SPAN
+    # A column that mostly has one value is measured by how far it goes otherwise.
+    if not (moved := values != center).any():
+        return center, 1.0
+    moves, weights = np.abs(values[moved] - center), weights[moved]
+    return center, float(np.quantile(moves, 0.75, method="inverted_cdf", weights=weights))
+
+
+def _codes(values: Array, weights: Array) -> Array:
+    """Return the ends that are frequent and far from all else, as -9999 or 9999-12-31."""
+    distinct = np.unique(values)
+    if len(distinct) <= _FEW_VALUES:
+        return distinct[:0]
+    ends, gaps = distinct[[0, -1]], np.diff(distinct)[[0, -1]]
+    frequent = weights @ (values[:, None] == ends) > _CODE_SHARE * weights.sum()
+    return ends[frequent & (gaps > _CODE_RANGES * (distinct[-2] - distinct[1]))]
+
+
+def _reach(values: Array, center: float, spread: float) -> Array:
+    low, high = (np.array([values.min(), values.max()]) - center) / spread
+    return np.array([min(low, -_LINEAR_REACH), max(high, _LINEAR_REACH)])
 
 
 def _compressed(z: Array) -> Array:

@@ -117,7 +117,9 @@ def fit_code(X: Any, weights: Mapping[Any, Any]) -> tuple[TableCode, dict[Any, s
         n_levels = len(types[at].levels) * (types[at].kind == "category")
         values, kind = types[at].read(columns[at]), types[at].kind
         local = types[at].local(values, library) if kind == "date" else None
-        scaling = Scaling.fit(values, n_levels, shares[at], kind == "number", local)
+        scaling = Scaling.fit(
+            values, np.ones(len(values)), n_levels, shares[at], kind == "number", local
+        )
         codings.append(Coding(at, types[at], scaling))
     labels = [plain_label(label) for label in labels]
     reasons = {labels[at]: dropped[at] for at in sorted(dropped)}

@@ -12,18 +12,20 @@ from sklearn.utils import Tags
 from sksom._base.callbacks import watching
 from sksom._base.devices import on_host
 from sksom._base.estimator import PublicModule
+from sksom._base.sampling import spread_evenly
 from sksom._base.sklearn_compat import output_config
 from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._encoding.cells import raw_table
 from sksom._encoding.refill import refilled
 from sksom._imputer.linear_fill import LinearFill
-from sksom._input.checks import working_dtype
+from sksom._input.checks import check_some_weight, working_dtype
 from sksom._input.containers import is_frame
 from sksom._input.filling import filled_like
 from sksom._input.frames import recorded_labels
 from sksom._input.tabular import as_checked, matrix_of
 from sksom._restmap.fitted_map import FittedMap
+from sksom._restmap.observations import Evidence
 from sksom._wrapping.base import CONSTRAINTS, MapWrapper
 from sksom._wrapping.unwrap import (
     fitted_map,
@@ -94,19 +96,32 @@ class SOMImputer(OneToOneFeatureMixin, TransformerMixin, MapWrapper):
         self.grid_shape = grid_shape
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: object = None, **params: Any) -> Self:
-        """Fit the map, on complete and incomplete rows alike. `y` is ignored."""
+    def fit(
+        self,
+        X: ArrayLike,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        **params: Any,
+    ) -> Self:
+        """Fit the map, on complete and incomplete rows alike.
+
+        `y` is ignored. A weight of 2 is the row twice.
+        """
         self._validate_params()
         table = self._rows(X)
-        with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
-            som = self._new_map(table, _UNITS * table.shape[0] ** 0.5, self._draw_seed())
-            fitted = fitted_map(self._fit_map(som, table, watch))
+        weights = check_some_weight(sample_weight, table.shape[0])
+        with self._all_or_nothing(), watching(self, X, y, 1, params, weights) as watch:
+            n_units = _UNITS * self._count_rows(table, weights) ** 0.5
+            som = self._new_map(table, n_units, self._draw_seed())
+            fitted = fitted_map(self._fit_map(som, table, weights, watch))
             self._restored(fitted.prototypes)
             refitted = None if is_frozen(som) else unwrap(self.estimator_)[1]
             code, widths = table_code(self.estimator_), [1] * fitted.n_features
             if code and len(preprocessing_steps(self.estimator_)) == 1:
                 widths = [coding.scaling.width for coding in code.codings]
-            self._linear = _fit_linear(fitted, fitted.read(table), refitted, widths)
+            self._linear = _fit_linear(
+                fitted, fitted.read(table), weights, refitted, widths
+            )
         return self
 
     def transform(self, X: Any) -> Any:
@@ -178,7 +193,7 @@ def _merged(given: Any, values: Array) -> Any:
 
 
 def _fit_linear(
-    fitted: FittedMap, table: Table, som: Any, widths: list[int]
+    fitted: FittedMap, table: Table, weights: Array | None, som: Any, widths: list[int]
 ) -> LinearFill | None:
     """``som`` is fitted again without the hidden cells, unless it is None.
 
@@ -186,14 +201,21 @@ def _fit_linear(
     """
     if fitted.n_features > _MOST_LINEAR_FEATURES or fitted.metric.spherical:
         return None
-    truth, limits = table.thinned(_SAMPLE_ROWS).dense(), fitted.mixture.gate_limits
+    _, table, seen = Evidence.of(table, fitted.learned_weights(table, weights))
+    some, limits = (
+        spread_evenly(len(seen.weights), _SAMPLE_ROWS),
+        fitted.mixture.gate_limits,
+    )
+    truth, weights = table.take(some).dense(), seen.weights[some]
     # A spawned stream, as a plain seed may be the one that hid the user's own cells.
     rng = np.random.default_rng(0).spawn(1)[0]
     hidden = rng.random((len(truth), len(widths))) < _HIDDEN_SHARE
     hidden = hidden.repeat(widths, axis=1)
     if np.isnan(rows := np.where(hidden, np.nan, truth)).all(axis=0).any():
         return None
-    trial = fitted if som is None else fitted_map(clone(som).fit(rows))
+    trial = fitted if som is None else fitted_map(clone(som).fit(rows, None, weights))
     on_map = trial.filled(as_checked(rows, training=False))
-    shares = LinearFill.fit(rows, limits).tuned(rows, on_map, truth).shares
-    return LinearFill.fit(truth, limits)._replace(shares=shares)
+    shares = (
+        LinearFill.fit(rows, weights, limits).tuned(rows, weights, on_map, truth).shares
+    )
+    return LinearFill.fit(truth, weights, limits)._replace(shares=shares)

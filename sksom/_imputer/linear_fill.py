@@ -25,26 +25,28 @@ class LinearFill(NamedTuple):
     shares: Array
 
     @classmethod
-    def fit(cls, rows: Array, limits: Array) -> Self:
-        known = _within(rows, limits)
-        counts = known.sum(axis=0).clip(1)
-        means = np.where(known, rows, 0).sum(axis=0, dtype=np.float64) / counts
+    def fit(cls, rows: Array, weights: Array, limits: Array) -> Self:
+        known, weights = _within(rows, limits), weights / weights.mean()
+        counts = (weights @ known).clip(1e-12)
+        means = weights @ np.where(known, rows, 0) / counts
         z = np.where(known, rows - means, 0)
-        scales = np.sqrt(np.sum(z**2, axis=0) / counts)
+        scales = np.sqrt(weights @ z**2 / counts)
         scales[scales == 0] = 1
         z /= scales
         # Each correlation comes from other rows, so together they may be impossible.
-        values, vectors = np.linalg.eigh(z.T @ z / (known.T @ known.astype(float)).clip(1))
+        values, vectors = np.linalg.eigh(
+            z.T * weights @ z / (known.T * weights @ known).clip(1)
+        )
         ridge = _LEAST_RIDGE + max(-values[0], 0) / 2 + len(means) / counts.mean()
         precision = vectors / (values.clip(0) + ridge) @ vectors.T
         return cls(means, scales, precision, limits, np.zeros(len(means)))
 
-    def tuned(self, rows: Array, on_map: Array, truth: Array) -> Self:
+    def tuned(self, rows: Array, weights: Array, on_map: Array, truth: Array) -> Self:
         """Choose the shares that best restore ``truth`` where ``rows`` hide it."""
         used = np.isnan(rows) & _within(truth, self.limits)
         moves = np.where(used, self._moves(rows, on_map) / self.scales, 0)
         wanted = np.where(used, (truth - on_map) / self.scales, 0)
-        gains, sizes = np.sum(moves * wanted, axis=0), np.sum(moves**2, axis=0)
+        gains, sizes = weights @ (moves * wanted), weights @ moves**2
         prior = _PRIOR_CELLS / max(used.sum(), 1)
         shares = (gains + prior * gains.sum()) / (sizes + prior * sizes.sum() + 1e-12)
         return self._replace(shares=shares.clip(0, 1))

@@ -1,1 +1,1 @@
-"""SOMRegressor, and its local linear models."""
+"""SOMRegressor, and its global model."""

@@ -1,44 +1,34 @@
 """The SOMRegressor estimator."""
 
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.linear_model import RidgeCV
 from sklearn.utils import check_array, check_consistent_length
-from sklearn.utils.sparsefuncs import mean_variance_axis
 
-from sksom._backends.array.host import NumpyArrays
-from sksom._backends.array.smoothing import Smoother
 from sksom._base.callbacks import watching
 from sksom._base.devices import on_host
 from sksom._base.estimator import PublicModule
-from sksom._base.table import Table
-from sksom._base.threads import Workers
 from sksom._base.types import Array
-from sksom._model.grid import Grid
-from sksom._regressor.local_models import LocalModels, fit_local_models
+from sksom._encoding.scaling import Scaling
+from sksom._input.checks import check_some_weight
+from sksom._migrations import upgrade_regressor
+from sksom._regressor.trend import Tail, fit_trend
 from sksom._restmap.fitted_map import FittedMap
 from sksom._wrapping.base import CONSTRAINTS, MapWrapper
 from sksom._wrapping.linear import (
     BLENDED_UNITS,
+    Examples,
     Linear,
     blend_of,
     complete_rows,
-    main_inputs,
     read_known,
 )
+from sksom._wrapping.local_models import LocalModels, fit_local_models, local_inputs
 from sksom._wrapping.unwrap import fitted_map
 
 _ROWS_PER_UNIT = 8
-_MOST_DIRECTIONS = 24  # principal axes, as inputs of the local models
-# The global model's penalties, in units of a feature's mean variance.
-_PENALTIES = np.logspace(-6, 4, 21)
-# Leaving out single rows takes a matrix of the table's shorter side, squared.
-_MOST_EXACT_SIDE = 3000
 
 
 class SOMRegressor(MultiOutputMixin, RegressorMixin, MapWrapper):
@@ -80,7 +70,14 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, MapWrapper):
 
     __module__ = PublicModule(__name__)
     _parameter_constraints: ClassVar = CONSTRAINTS
-    _records: ClassVar = {"_trend": Linear, "_inputs": Linear, "_local": LocalModels}
+    _records: ClassVar = {
+        "_trend": Linear,
+        "_inputs": Linear,
+        "_local": LocalModels,
+        "_tails": Tail,
+        "scaling": Scaling,
+    }
+    _upgrade = staticmethod(upgrade_regressor)
 
     def __init__(
         self,
@@ -93,8 +90,17 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, MapWrapper):
         self.grid_shape = grid_shape
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike, **params: Any) -> Self:
-        """Fit the map on X alone, and then the linear models."""
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        **params: Any,
+    ) -> Self:
+        """Fit the map on X alone, and then the linear models.
+
+        A weight of 2 is the row twice.
+        """
         self._validate_params()
         if y is None:
             raise ValueError(
@@ -105,13 +111,16 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, MapWrapper):
             check_array(on_host(y), dtype=np.float64, ensure_2d=False, input_name="y"),
         )
         check_consistent_length(X, targets)
-        with self._all_or_nothing(), watching(self, X, y, 1, params) as watch:
-            som = self._new_map(X, X.shape[0] / _ROWS_PER_UNIT, self._draw_seed())
-            fitted = fitted_map(self._fit_map(som, X, watch))
+        weights = check_some_weight(sample_weight, len(targets))
+        with self._all_or_nothing(), watching(self, X, y, 1, params, weights) as watch:
+            n_units = self._count_rows(X, weights) / _ROWS_PER_UNIT
+            som = self._new_map(X, n_units, self._draw_seed())
+            fitted = fitted_map(self._fit_map(som, X, weights, watch))
             self._target_shape, self._n_blended = targets.shape[1:], BLENDED_UNITS
-            table = fitted.read(X)
-            targets = targets.reshape(len(targets), -1)[table.has_values]
-            self._fit_models(fitted, fitted.imputed(table.take(table.has_values)), targets)
+            table, targets = fitted.read(X), targets.reshape(len(targets), -1)
+            weights = fitted.learned_weights(table, weights)
+            examples = Examples.of(fitted, table, weights, targets)
+            self._fit_models(fitted, examples, targets[examples.positions])
         return self
 
     def score(
@@ -126,48 +135,15 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, MapWrapper):
         fitted = fitted_map(self.estimator_)
         table = fitted.imputed(read_known(fitted, X))
         rows, blend = complete_rows(fitted, table), blend_of(fitted, table, self._n_blended)
-        found = self._trend.apply(rows) + self._local.predict(
-            self._inputs.apply(rows), blend
-        )
+        found = self._global(rows) + self._local.predict(self._inputs.apply(rows), blend)
         return found.reshape(-1, *self._target_shape)
 
-    def _fit_models(self, fitted: FittedMap, table: Table, targets: Array) -> None:
-        rows, blend = complete_rows(fitted, table), blend_of(fitted, table, self._n_blended)
-        main = main_inputs(rows, _MOST_DIRECTIONS)
-        self._trend = _ridge(rows, targets)
-        trend = self._trend.apply(rows)
-        # The trend is an input too, as the main directions may miss it.
-        scales = (
-            np.where(np.ptp(trend, axis=0) > 0, trend.std(axis=0), 1) * len(trend.T) ** 0.5
-        )
-        slopes, offsets = (
-            self._trend.matrix / scales,
-            (self._trend.offsets - trend.mean(axis=0)) / scales,
-        )
-        self._inputs = Linear(
-            np.c_[main.matrix, slopes[:, :_MOST_DIRECTIONS]],
-            np.r_[main.offsets, offsets[:_MOST_DIRECTIONS]],
-        )
+    def _fit_models(self, fitted: FittedMap, examples: Examples, targets: Array) -> None:
+        self._trend, self._tails = fit_trend(examples, targets)
+        self._inputs, rows = local_inputs(examples, self._trend), examples.rows
         self._local = fit_local_models(
-            self._inputs.apply(rows),
-            targets - trend,
-            blend,
-            fitted.grid,
-            partial(_spread, fitted.grid),
-        )
+            self._inputs.apply(rows), targets - self._global(rows), examples, fitted.grid
+        )[0]
 
-
-def _ridge(rows: Any, targets: Array) -> Linear:
-    variances = mean_variance_axis(rows, 0)[1] if issparse(rows) else rows.var(axis=0)
-    if len(targets) < 3 or not variances.any():
-        return Linear(np.zeros((rows.shape[1], targets.shape[1])), targets.mean(axis=0))
-    exact = min(rows.shape) <= _MOST_EXACT_SIDE
-    penalties = variances.mean() * (_PENALTIES if exact else _PENALTIES[10::2])
-    ridge = RidgeCV(penalties, cv=None if exact else 3, alpha_per_target=exact)
-    slopes = ridge.fit(rows, targets).coef_.reshape(targets.shape[1], -1).T
-    return Linear(slopes, np.ravel(ridge.intercept_))
-
-
-def _spread(grid: Grid, values: Array, radius: float) -> Array:
-    arrays = NumpyArrays(values.dtype, Workers())
-    return Smoother.of(grid.neighborhood(radius), arrays).convolve(values)
+    def _global(self, rows: Any) -> Array:
+        return self._trend.apply(rows) + sum(tail.apply(rows) for tail in self._tails)

@@ -416,10 +416,7 @@ default="distances"
     def _learn(
         self, X: Any, y: object, sample_weight: Any, params: dict[str, Any], stream: bool
     ) -> Self:
-        metadata, method = (
-            params | {"sample_weight": sample_weight},
-            "partial_fit" if stream else "fit",
-        )
+        method = "partial_fit" if stream else "fit"
         self._validate_params()
         if stream and is_lazy(X):
             raise ValueError("partial_fit takes rows in memory. Give a Dask array to fit.")
@@ -439,7 +436,7 @@ default="distances"
                     return self
                 fit = Fit(self, data, earlier, stream=stream, feature_names=names)
                 n_steps = None if fit.follows_stream else fit.config.max_iter
-                with watching(self, X, y, n_steps, metadata, method) as watch:
+                with watching(self, X, y, n_steps, params, sample_weight, method) as watch:
                     fit.take(watch.steps(fit.steps(), lambda: self._attributes_so_far(fit)))
                     self._set_fitted(*fit.result())
                     if is_lazy(X):

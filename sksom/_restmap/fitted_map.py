@@ -24,6 +24,7 @@ from sksom._model.energy import Objective
 from sksom._model.grid import Grid
 from sksom._model.metric import Metric
 from sksom._restmap.imputation import completions, fill_missing
+from sksom._restmap.training_data import data_in_memory
 
 Options = ParamSpec("Options")
 
@@ -113,6 +114,15 @@ class FittedMap:
             self.metric, dtype, self.grid.n_units, self.n_rows_seen, training=False
         )
         return engine.open(table, None, stand_in)
+
+    def learned_weights(self, table: Table, weights: Array | None) -> Array:
+        """Return the weights, with 0 for the rows that a fit of this map sets aside."""
+        engine = self.placement.engine(
+            self.metric, table.dtype, self.grid.n_units, self.n_rows_seen, training=False
+        )
+        with data_in_memory(table, weights, engine, np.random.default_rng(0)) as data:
+            kept = data.sampler.weights
+        return np.ones(table.values.shape[0]) if kept is None else kept
 
     def codebook(self, dtype: np.dtype) -> Array:
         """Return the prototypes as a back end of this precision needs them."""

@@ -15,6 +15,7 @@ from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from sksom._base.callbacks import Watch, watching
+from sksom._base.copies import Distinct
 from sksom._base.devices import require
 from sksom._base.estimator import PublicModule, is_auto, unless_auto
 from sksom._base.sklearn_compat import check_feature_names_in
@@ -23,7 +24,8 @@ from sksom._base.types import Array
 from sksom._clustering.unit_clusters import TreeMixin, UnitTree, unit_tree
 from sksom._images.kinds import kind_of
 from sksom._images.samples import Form, Samples, later_samples, training_samples
-from sksom._input.checks import check_grid_shape
+from sksom._input.checks import check_grid_shape, check_some_weight, working_dtype
+from sksom._input.containers import pick_rows
 from sksom._input.tabular import check_columns, check_samples
 from sksom._migrations import upgrade_socom
 from sksom._model.grid import Grid
@@ -250,17 +252,31 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: ArrayLike, y: object = None, **params: Any) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        **params: Any,
+    ) -> Self:
         """Train the encoder and the map. `y` is ignored.
 
-        A `ConvergenceWarning` tells if the features have collapsed.
+        The weights shape the map and the clusters. The encoder learns alike from all
+        samples that have any. A `ConvergenceWarning` tells if
+        the features have collapsed.
         """
-        self._fit(X, y, params)
+        self._fit(X, y, sample_weight, params)
         return self
 
-    def fit_transform(self, X: ArrayLike, y: object = None, **params: Any) -> Array:
+    def fit_transform(
+        self,
+        X: ArrayLike,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        **params: Any,
+    ) -> Array:
         """Fit, and return what `transform` would, without encoding X again."""
-        return self._transformed(self._fit(X, y, params))
+        return self._transformed(self._fit(X, y, sample_weight, params))
 
     def predict(self, X: ArrayLike) -> Array:
         """Return each sample's unit, or its cluster if `n_clusters` was set."""
@@ -375,12 +391,17 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
         }
         return np.array([f"socomclusterer{end}" for end in suffixes[output]], dtype=object)
 
-    def _fit(self, X: ArrayLike, y: object, params: dict[str, Any]) -> Table:
+    def _fit(
+        self, X: ArrayLike, y: object, sample_weight: Any, params: dict[str, Any]
+    ) -> Table:
         self._validate_params()
         require("torch", "SOCOMClusterer")
         warm = self.warm_start and self.__sklearn_is_fitted__()
         with self._all_or_nothing():
-            samples = self._samples(X) if warm else self._first_samples(X)
+            given = check_samples(self, X, reset=not warm)
+            weights = check_some_weight(sample_weight, len(given))
+            some = _to_learn_from(given, weights, self.image_shape is None)
+            samples = self._later_samples(some) if warm else self._first_samples(some)
             if len(samples) < 2:
                 raise ValueError(
                     "A deep map needs at least 2 samples, but got n_samples=1."
@@ -391,11 +412,12 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
             if warm:
                 check_warm_start(self, config, self._design, self.__sksom_map__().grid)
             self.grid_shape_ = shape
-            with watching(self, X, y, config.max_iter, params) as watch:
-                return self._learn(samples, config, watch)
+            with watching(self, X, y, config.max_iter, params, weights) as watch:
+                every = samples if some is given else self._later_samples(given)
+                return self._learn(samples, every, weights, config, watch)
 
-    def _first_samples(self, X: ArrayLike) -> Samples:
-        given, side = check_samples(self, X, reset=True), unless_auto(self.input_size, 0)
+    def _first_samples(self, given: Any) -> Samples:
+        side = unless_auto(self.input_size, 0)
         samples = training_samples(given, self.image_shape, self.channels, side)
         if len(given.shape) != 2:
             check_columns(self, (1, math.prod(samples.form.shape)), reset=True)
@@ -404,12 +426,20 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
         self._form = samples.form._replace(any_size=any_size)
         return samples
 
-    def _learn(self, samples: Samples, config: DeepConfig, watch: Watch) -> Table:
+    def _learn(
+        self,
+        some: Samples,
+        samples: Samples,
+        weights: Array | None,
+        config: DeepConfig,
+        watch: Watch,
+    ) -> Table:
+        """The encoder learns from ``some`` of the samples, and the map from all."""
         from sksom._socom.nn.model import learn
 
         seed, versions = self._draw_seed(), file_versions(samples)
         network, codebook, history, encoded = learn(
-            samples,
+            some,
             config,
             lambda: watch.steps(config.steps()),
             self.encoder,
@@ -423,21 +453,23 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
                 name: np.r_[self.history_[name], new] for name, new in history.items()
             }
         self.history_, self.n_iter_ = history, len(history["loss"])
-        self.map_ = self._final_map(config, codebook, seed).fit(encoded.features)
+        self.map_, self._space = self._final_map(config, codebook, seed), None
+        if some is not samples:
+            encoded = self._embedder.encode(samples)
+        self.map_.fit(encoded.features, None, weights)
         self.prototypes_ = self.map_.prototypes_
         self.unit_coordinates_ = self.map_.unit_coordinates_
         self._warn_of_collapse(encoded.features)
 
-        self._space = None
         if encoded.summaries is not None:
-            self._space = Space.fit(encoded.summaries, network.design.n_levels)
+            self._space = Space.fit(encoded.summaries, weights, network.design.n_levels)
         table = as_table(samples, encoded, self._space)
         self._gallery = table.values.copy() if table.details is None else table.details
         cache_of(self.map_).remember(versions, table)
         self.__dict__.pop("paths_", None)
         if samples.paths is not None:
             self.paths_ = samples.paths
-        self._group_units(table)
+        self._group_units(table, weights)
         return table
 
     @property
@@ -445,7 +477,10 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
         return Network(self._design, self._weights, self._level_groups)
 
     def _samples(self, X: ArrayLike) -> Samples:
-        return later_samples(check_samples(self, X, reset=False), self._form, self.channels)
+        return self._later_samples(check_samples(self, X, reset=False))
+
+    def _later_samples(self, given: Any) -> Samples:
+        return later_samples(given, self._form, self.channels)
 
     def _encode(self, X: ArrayLike) -> Table:
         return self._embedder.table(self._samples(X))
@@ -475,13 +510,15 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
             random_state=seed,
         )
 
-    def _group_units(self, features: Table) -> None:
+    def _group_units(self, features: Table, weights: Array | None) -> None:
         units = self.map_.labels_
         self.__dict__.pop("unit_labels_", None)
         self._tree, self.n_clusters_ = None, len(self.prototypes_)
         if self.n_clusters is not None:
             wanted = None if is_auto(self.n_clusters) else int(self.n_clusters)
-            self._tree = unit_tree(self.__sksom_map__(), features, units)
+            fitted = self.__sksom_map__()
+            weights = fitted.learned_weights(features, weights)
+            self._tree = unit_tree(fitted, features, units, weights)
             self.unit_labels_ = self._tree.cut(wanted)
             self.n_clusters_ = int(self.unit_labels_.max()) + 1
         self.labels_ = self._clusters_of(units)
@@ -502,3 +539,12 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
                 ConvergenceWarning,
                 stacklevel=5,
             )
+
+
+def _to_learn_from(given: Any, weights: Array | None, unshaped: bool) -> Any:
+    """Return the samples that have a weight. A table's copies would be their own pairs."""
+    some = given if weights is None else pick_rows(given, weights > 0)
+    if not (unshaped and len(some.shape) == 2):
+        return some
+    distinct = Distinct.of(some, working_dtype(some)).first_rows
+    return some[distinct] if len(distinct) > 1 else some

@@ -41,8 +41,11 @@ class Space(NamedTuple):
     copies: Array
 
     @classmethod
-    def fit(cls, summaries: Array, n_levels: int) -> Self:
-        some = summaries[spread_evenly(len(summaries), _MOST_SAMPLES)]
+    def fit(cls, summaries: Array, weights: Array | None, n_levels: int) -> Self:
+        unused = np.zeros(len(summaries), bool) if weights is None else weights == 0
+        some = summaries[
+            np.flatnonzero(~unused)[spread_evenly(np.sum(~unused), _MOST_SAMPLES)]
+        ]
         center = some.mean(axis=0, dtype=np.float64).astype(np.float32)
         ones = np.ones_like(center)
         space = cls(center, n_levels, _EVENING, ones, (0, 1), 1, np.zeros(0, np.intp))
@@ -57,7 +60,10 @@ class Space(NamedTuple):
         ]
         space = space._replace(scales=(usual * (2 * len(usual)) ** 0.5).astype(np.float32))
         stride = -(-len(summaries) // _MOST_SAMPLES)
-        is_copy = _repeats_an_earlier(space.details(summaries[::stride]))
+        is_copy = unused[::stride].copy()
+        is_copy[~is_copy] = _repeats_an_earlier(
+            space.details(summaries[::stride][~is_copy])
+        )
         n_distinct = int(np.sum(~is_copy))
         last = min(int(np.clip(_NEIGHBOR_SHARE * n_distinct, 2, _NEIGHBORS)), n_distinct)
         ranks = min(max(last // 4, 1), last - 1), last

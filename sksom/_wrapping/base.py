@@ -8,15 +8,19 @@ from sklearn.utils import Tags, get_tags
 
 from sksom._base.callbacks import Watch
 from sksom._base.estimator import Estimator, is_auto
+from sksom._base.sampling import spread_evenly
 from sksom._base.sklearn_compat import HasMethods
 from sksom._base.types import Array
+from sksom._input.checks import exceeded_limit
 from sksom._input.frames import check_names
 from sksom._input.image_collections import Collection
+from sksom._input.tabular import as_checked, matrix_of
 from sksom._migrations import upgrade_wrapper
 from sksom._restmap.estimator import ReSTMap
+from sksom._restmap.observations import Observations
 from sksom._restmap.params import CONSTRAINTS as MAP_CONSTRAINTS
 from sksom._socom.estimator import SOCOMClusterer
-from sksom._wrapping.unwrap import fitted_map, rows_for, seeded_clone
+from sksom._wrapping.unwrap import fit_weighted, fitted_map, rows_for, seeded_clone
 
 CONSTRAINTS: dict[str, list[Any]] = {
     "estimator": [None, HasMethods(["fit", "predict"])],
@@ -28,6 +32,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
 # The wrappers gain more from a close fit than from a well ordered map.
 _RADIUS_END = 0.45
 _LONGEST_SIDE = 40
+_COUNTED_ROWS = 2**16
 
 
 class MapWrapper(MetaEstimatorMixin, Estimator):
@@ -51,12 +56,25 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
     def _rows(self, X: Any) -> Any:
         return rows_for(self.estimator, X)
 
+    def _count_rows(self, X: Any, weights: Array | None) -> float:
+        """Return how many complete, independent rows X is worth to the default map."""
+        used = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
+        if self.estimator is not None or isinstance(X, Collection):
+            return len(used)
+        some = used[spread_evenly(len(used), _COUNTED_ROWS)]
+        table = as_checked(matrix_of(X)[some], training=True)
+        lacking = 0 if table.missing is None else table.missing.mean() / X.shape[1]
+        seen = Observations.of(table, None if weights is None else weights[some])
+        return len(seen.first_rows) * (1 - lacking)
+
     def _new_map(
         self, X: Any, n_units: float, seed: int, radius_end: float = _RADIUS_END
     ) -> BaseEstimator:
         """Return `estimator` unfitted, or else a square map of about ``n_units``."""
         if self.estimator is None:
             side = min(max(round(n_units**0.5), 2), _LONGEST_SIDE)
+            while side > 1 and exceeded_limit(side, side, X.shape[-1]):
+                side -= 1
             shape: Any = (side, side) if is_auto(self.grid_shape) else self.grid_shape
             if isinstance(X, Collection):
                 return SOCOMClusterer(shape, random_state=seed)
@@ -68,10 +86,10 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
             )
         return seeded_clone(self.estimator, seed)
 
-    def _fit_map(self, unfitted: Any, X: Any, watch: Watch) -> Any:
+    def _fit_map(self, unfitted: Any, X: Any, weights: Array | None, watch: Watch) -> Any:
         """Train `estimator_` without labels, under the callbacks, and note X's columns."""
         with watch.delegating(unfitted):
-            unfitted.fit(X, None)
+            fit_weighted(unfitted, X, weights)
         self.estimator_ = unfitted
         self._record_columns(X)
         self._record_paths(X)

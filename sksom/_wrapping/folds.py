@@ -1,68 +1,47 @@
-"""Cross-fitting: folds in which no held-out row leaves a copy among the training rows."""
-
-from typing import Any, NamedTuple, Self
+"""Hold rows out: in runs, with their near copies, and never a whole column."""
 
 import numpy as np
-from scipy.sparse import csc_array, issparse
-from sklearn.utils import gen_batches
+from scipy.sparse import csc_array, csr_array
+from scipy.spatial.distance import cdist
 
-from sksom._base.copies import row_keys
 from sksom._base.devices import on_host
-from sksom._base.indexing import group_by_unit
-from sksom._base.sampling import spread_evenly
+from sksom._base.indexing import group_by_unit, members_by_unit
 from sksom._base.table import Table
 from sksom._base.types import Array
+from sksom._restmap.observations import N_FOLDS
 
-N_FOLDS = 5
-_AMPLE_ROWS = 2**17  # of which half train a map nearly as well, so that two folds do
 _RUNS = 30  # of rows in order of time
-_MODE_COPIES = 4  # times the median number of copies: such a row will come again
-MODE_ROWS = 10  # fewer rows that lie together are strays
-_BLOCK_VALUES = 2**21
+# Near copies: up to 32 nearest rows, if for most rows the next is 1.5 times as far.
+_MOST_COPIES = 32
+_GAP = 1.5
+_LEAST_GROUPS = 20  # fewer are clusters, which fresh rows will fall into too
 
 
-class Observations(NamedTuple):
-    """A table's rows, with copies taken as one observation that has a weight."""
+def near_copies(points: Array, units: Array, asked: Array) -> tuple[Array, csr_array]:
+    """Return the points that can be held out, and mark each with its near copies.
 
-    of_rows: Array  # each row's observation; they are numbered by their values
-    first_rows: Array  # of each observation
-    recurring: Array  # whether other observations are equal to it
-
-    @classmethod
-    def of(cls, table: Table) -> Self:
-        """Rows that are equal by chance are no copies: fresh rows will equal them too."""
-        (n_rows, n_features), values = table.values.shape, table.values
-        size = n_rows if issparse(values) else max(_BLOCK_VALUES // n_features, 1)
-        blocks = (on_host(values[part]) for part in gen_batches(n_rows, size))
-        keys = np.concatenate([row_keys(b.astype(table.dtype, copy=False)) for b in blocks])
-        order = keys.argsort()
-        starts = np.r_[True, np.diff(keys[order]) != 0]
-        counts = np.diff(np.r_[np.flatnonzero(starts), n_rows])
-        usual = np.median(counts)
-        recurring = counts >= max(_MODE_COPIES * usual, MODE_ROWS)
-        if counts.max() > 1:
-            some = on_host(
-                values[order[spread_evenly(n_rows, _BLOCK_VALUES // n_features + 1)]]
-            )
-            if n_rows * _chance_of_a_tie(some) >= max(usual - 1, 1) / 10:
-                recurring = counts > 1
-        recurring = recurring.repeat(counts)
-        starts |= recurring
-        of_rows = np.empty(n_rows, np.intp)
-        of_rows[order] = starts.cumsum() - 1
-        return cls(
-            of_rows, np.minimum.reduceat(order, np.flatnonzero(starts)), recurring[starts]
-        )
-
-    @property
-    def n_folds(self) -> int:
-        return 2 if len(self.first_rows) > _AMPLE_ROWS else N_FOLDS
-
-    def folds(self, strata: Array) -> Array:
-        """Return each observation's fold, by values within each stratum."""
-        folds = np.empty(len(strata), np.intp)
-        folds[group_by_unit(strata, strata.max() + 1)[0]] = np.arange(len(strata))
-        return folds % self.n_folds
+    Those are among the ``asked``. The search stays within each point's nearest ``units``.
+    """
+    n_units, most = units.max() + 1, min(_MOST_COPIES, len(points) // _LEAST_GROUPS)
+    order, starts = group_by_unit(units.ravel(), n_units)
+    nearest = np.zeros((len(asked), most + 1), np.intp)
+    distances = np.full(nearest.shape, np.nan)
+    for unit, own in members_by_unit(units[asked, 0], n_units):
+        near = order[starts[unit] : starts[unit + 1]] // units.shape[1]
+        found = cdist(points[asked[own]], points[near])
+        found[asked[own, None] == near] = -1  # before any equal point
+        ranked = found.argsort(axis=1, kind="stable")[:, : most + 1]
+        nearest[own, : len(near)] = near[ranked]
+        distances[own, : len(near)] = np.take_along_axis(found, ranked, 1).clip(0)
+    gaps = distances[:, 1:] > _GAP * distances[:, :-1]
+    reach = np.max(distances[:, :-1], axis=1, initial=0, where=gaps)
+    # One radius for all, since chance hides some gaps and makes others. A point whose gap
+    # lies farther out may still have copies left.
+    radius = _GAP * np.median(reach)
+    clear = reach <= radius
+    at, rank = np.nonzero(distances[clear] <= radius)
+    marks = np.ones(len(at)), (at, nearest[clear][at, rank])
+    return asked[clear], csr_array(marks, (clear.sum(), len(points)))
 
 
 def runs_in_turn(n_rows: int) -> Array:
@@ -79,13 +58,3 @@ def with_every_column(table: Table, chosen: Array) -> Array:
     for column in np.flatnonzero(chosen.astype(np.intp) @ missing == chosen.sum()):
         widened[missing[:, [column]].toarray().argmin()] = True
     return widened
-
-
-def _chance_of_a_tie(sample: Any) -> float:
-    """Return the chance that two rows are equal, if the columns are independent."""
-    chance = 1.0
-    for column in (sample.toarray() if issparse(sample) else sample).T:
-        chance *= np.sum((np.unique(column, return_counts=True)[1] / len(column)) ** 2)
-        if chance < 1e-12:
-            break
-    return chance

@@ -1,19 +1,25 @@
 """What the supervised wrappers share: rows among their nearest units, and linear inputs."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import csr_array, eye_array
+from scipy.sparse.csgraph import connected_components
 from sklearn.decomposition import PCA
 
-from sksom._base.sampling import spread_evenly
+from sksom._base.sampling import by_weight, spread_evenly
 from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._encoding.scaling import UNKNOWN_STEPS
 from sksom._input.tabular import as_checked
 from sksom._restmap.fitted_map import FittedMap
+from sksom._restmap.observations import MODE_ROWS, Evidence
+from sksom._wrapping.folds import near_copies
 
 BLENDED_UNITS = 6
+_AXES = 24  # principal ones, as inputs of the local models
 _PCA_ROWS = 3000
+_CHECKED_ROWS = 3000
 
 
 class Blend(NamedTuple):
@@ -74,15 +80,55 @@ def blend_of(fitted: FittedMap, table: Table, count: int) -> Blend:
     return Blend.by_distance(units, fitted.metric.as_length(distances))
 
 
-def main_inputs(rows: Any, most: int) -> Linear:
+def main_inputs(rows: Any, weights: Array, most: int) -> Linear:
     """Return up to ``most`` main directions, centred and with a mean variance of 1."""
-    some = rows[spread_evenly(rows.shape[0], _PCA_ROWS)]
+    some = rows[by_weight(weights, min(len(weights), _PCA_ROWS))]
     mean = np.ravel(some.mean(axis=0))
     if rows.shape[1] <= most or some.shape[0] < 3 or not abs(some[1:] - some[:-1]).max():
         directions = np.eye(rows.shape[1], min(most, rows.shape[1]))
     else:
-        directions = (
-            PCA(min(most, some.shape[0] - 1), random_state=0).fit(some).components_.T
-        )
+        pca = PCA(min(most, some.shape[0] - 1), random_state=0).fit(some)
+        # Rounding alone would decide those without variance.
+        directions = pca.components_[pca.explained_variance_ratio_ > 1e-12].T
     directions = directions / (np.sqrt(np.var(some @ directions, axis=0).mean()) or 1)
     return Linear(directions, -mean @ directions)
+
+
+class Examples(NamedTuple):
+    """Complete rows with targets, each distinct one once."""
+
+    positions: Array  # in the table
+    rows: Any  # dense or CSR
+    weights: Array  # 1 for the usual row
+    blend: Blend
+    main: Linear
+    checked: Array  # the rows that are held out in turn
+    copies: csr_array  # for each of those, the rows that are held out with it
+
+    @classmethod
+    def of(cls, fitted: FittedMap, table: Table, weights: Array, targets: Array) -> Self:
+        positions, table, seen = Evidence.of(table, weights, targets)
+        table, count = fitted.imputed(table), len(positions)
+        rows, blend = complete_rows(fitted, table), blend_of(fitted, table, BLENDED_UNITS)
+        main, checked = (
+            main_inputs(rows, seen.weights, _AXES),
+            spread_evenly(count, _CHECKED_ROWS),
+        )
+        if seen.recurring.any():
+            copies = csr_array(eye_array(count, format="csr")[checked])
+        else:
+            checked, copies = near_copies(main.apply(rows), blend.units, checked)
+        return cls(positions, rows, seen.weights, blend, main, checked, copies)
+
+    @property
+    def groups(self) -> Array:
+        """Number the rows, with one number for near copies."""
+        links = self.copies.tocoo()
+        pairs = (self.checked[links.row], links.col)
+        graph = csr_array((links.data, pairs), (len(self.weights),) * 2)
+        return connected_components(graph, directed=False)[1]
+
+    @property
+    def loss_weights(self) -> Array:
+        """Of the checked rows. One heavy row is no evidence for a setting."""
+        return self.weights[self.checked].clip(max=MODE_ROWS)

@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from sksom._base.estimator import Estimator
 from sksom._base.types import Array
@@ -198,6 +199,22 @@ def outermost(estimator: BaseEstimator) -> BaseEstimator:
 def is_frozen(estimator: BaseEstimator) -> bool:
     """Tell whether fitting the estimator leaves its map as it is."""
     return isinstance(last_step(estimator), FrozenEstimator)
+
+
+def fit_weighted(estimator: Any, X: Any, weights: Array | None) -> Any:
+    """Fit without labels. Without routing, all steps that take weights get them."""
+
+    def takers(step: Any, prefix: str) -> list[str]:
+        if isinstance(step, Pipeline):
+            return [n for name, own in step.steps for n in takers(own, f"{prefix}{name}__")]
+        takes = step is last_step(estimator) or has_fit_parameter(step, "sample_weight")
+        return [f"{prefix}sample_weight"] * takes
+
+    if weights is None:
+        return estimator.fit(X, None)
+    routed = get_config()["enable_metadata_routing"]
+    names = ["sample_weight"] if routed else takers(estimator, "")
+    return estimator.fit(X, None, **dict.fromkeys(names, weights))
 
 
 def seeded_clone(estimator: BaseEstimator, seed: int | None) -> Any:

@@ -1,26 +1,25 @@
 """Linear models at the units, fitted to what a global model leaves unexplained."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.utils import gen_batches
 
-from sksom._base.sampling import spread_evenly
+from sksom._backends.array.host import NumpyArrays
+from sksom._backends.array.smoothing import Smoother
+from sksom._base.threads import Workers
 from sksom._base.types import Array
 from sksom._model.grid import Grid
-from sksom._wrapping.linear import Blend
+from sksom._wrapping.linear import Blend, Examples, Linear
 
 # The neighbourhoods, in grid steps, and the penalties, in rows, that are tried.
 _RADII = (0.3, 0.5, 1.0, 2.0, 4.0)
 _PENALTIES = 10.0 ** np.arange(-2.5, 3.1, 0.5)
 # A unit's constant term has the penalty of its slopes, over 3².
 _INTERCEPT_SCALE = 3.0
-_CHECKED_ROWS = 3000
+_MOST_TRENDS = 24
 _BLOCK_VALUES = 2**21
-
-# Sums values, which have a row for each unit, over each unit's neighbourhood of a radius.
-Spread = Callable[[Array, float], Array]
 
 
 class LocalModels(NamedTuple):
@@ -38,31 +37,55 @@ class LocalModels(NamedTuple):
         return result
 
 
-def fit_local_models(
-    rows: Array, residuals: Array, blend: Blend, grid: Grid, spread: Spread
-) -> LocalModels:
-    """Fit each unit to its neighbourhood's rows, with settings that suit each target."""
-    design, checked = (
-        np.c_[rows, np.ones(len(rows))],
-        spread_evenly(len(rows), _CHECKED_ROWS),
+def local_inputs(examples: Examples, trend: Linear) -> Linear:
+    """Return the main directions, and those of the global model, which they may miss."""
+    main, trend = examples.main, Linear(*(a[..., :_MOST_TRENDS] for a in trend))
+    scaler = StandardScaler().fit(trend.apply(examples.rows), None, examples.weights)
+    scales = scaler.scale_ * len(trend.offsets) ** 0.5
+    return Linear(
+        np.c_[main.matrix, trend.matrix / scales],
+        np.r_[main.offsets, (trend.offsets - scaler.mean_) / scales],
     )
-    sums = _sums_by_unit(design, np.c_[design, residuals], blend.units[:, 0], grid.n_units)
-    near = Blend(blend.units[checked], blend.weights[checked])
-    steps = grid.distance(near.units[:, :1], near.units)
-    least = np.mean(residuals[checked] ** 2, axis=0)  # without any local model
+
+
+def fit_local_models(
+    inputs: Array, residuals: Array, examples: Examples, grid: Grid
+) -> tuple[LocalModels, Array]:
+    """Fit each unit to its neighbourhood's rows, with settings that suit each target.
+
+    Return also what the checked rows would get, had each been left out.
+    """
+    design, units = np.c_[inputs, np.ones(len(inputs))], examples.blend.units[:, 0]
+    weighted = design * examples.weights[:, None]
+    sums = _sums_by_unit(weighted, np.c_[design, residuals], units, grid.n_units)
+    # A row and its near copies are left out as one: their mean, with all their weight.
+    copies = (examples.copies * examples.weights).tocoo()
+    means, near = (
+        normalize(copies, "l1"),
+        Blend(*(a[examples.checked] for a in examples.blend)),
+    )
+    steps = grid.distance(units[copies.col, None], near.units[copies.row])
+    design, residuals, shares = means @ design, means @ residuals, examples.loss_weights
+    least, left_out = shares @ residuals**2, np.zeros_like(residuals)  # without any model
     best = np.zeros((grid.n_units, design.shape[1], residuals.shape[1]))
     for radius in _RADII:
-        around = spread(sums.reshape(grid.n_units, -1), radius).reshape(sums.shape)
-        problem, own_weights = _diagonalized(around), np.exp(-0.5 * (steps / radius) ** 2)
-        losses = _left_out_losses(
-            problem, design[checked], residuals[checked], near, own_weights
+        smoother = Smoother.of(
+            grid.neighborhood(radius), NumpyArrays(sums.dtype, Workers())
         )
+        around = smoother.convolve(sums.reshape(grid.n_units, -1)).reshape(sums.shape)
+        problem, own = _diagonalized(around), np.zeros(near.units.shape)
+        np.add.at(
+            own, copies.row, copies.data[:, None] * np.exp(-((steps / radius) ** 2) / 2)
+        )
+        errors = _left_out_errors(problem, design, residuals, near, own)
+        losses = shares @ errors**2
         for target in np.flatnonzero(losses.min(axis=0) < least):
             at = losses[:, target].argmin()
             along = problem.pulls[..., target] / (problem.values + _PENALTIES[at])
             best[..., target] = np.einsum("ukj,uj->uk", problem.bases, along)
             least[target] = losses[at, target]
-    return LocalModels(best[:, :-1], best[:, -1])
+            left_out[:, target] = residuals[:, target] - errors[at, :, target]
+    return LocalModels(best[:, :-1], best[:, -1]), left_out
 
 
 class _Problem(NamedTuple):
@@ -73,10 +96,10 @@ class _Problem(NamedTuple):
     pulls: Array
 
 
-def _left_out_losses(
+def _left_out_errors(
     problem: _Problem, design: Array, targets: Array, blend: Blend, own_weights: Array
 ) -> Array:
-    """Return each penalty's mean squared error for each target, had each row been left out.
+    """Return for each penalty the rows' errors, had each been left out.
 
     ``own_weights`` tells how much a row counted in the models that it blends.
     """
@@ -89,7 +112,7 @@ def _left_out_losses(
             leverage = own_weights[part, rank] * np.einsum("pnj,nj->pn", scaled, along)
             left_out = (targets[part] - fitted) / (1 - leverage).clip(1e-6)[..., None]
             errors[:, part] += blend.weights[part, rank, None] * left_out
-    return np.mean(errors**2, axis=1)
+    return errors
 
 
 def _sums_by_unit(left: Array, right: Array, units: Array, n_units: int) -> Array:

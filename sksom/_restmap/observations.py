@@ -1,0 +1,96 @@
+"""What a table holds as evidence, and folds in which no held-out row leaves a copy."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from sksom._base.copies import Distinct
+from sksom._base.indexing import group_by_unit
+from sksom._base.sampling import spread_evenly
+from sksom._base.table import Table
+from sksom._base.types import Array
+
+N_FOLDS = 5
+_AMPLE_ROWS = 2**17  # of which half train a map nearly as well, so that two folds do
+MODE_ROWS = (
+    10  # fewer rows that lie together are strays; so many equal ones will come again
+)
+# A table is discrete if its rows hold a quarter of all combinations of a few values.
+_DISCRETE_SHARE = 0.25
+_MOST_DISCRETE_VALUES = 100
+_FEW_POINTS = 20
+_BLOCK_VALUES = 2**21
+
+
+class Observations(NamedTuple):
+    """The independent evidence in a table. Copies of a row only add to its weight.
+
+    Rows that recur by their nature are no copies, since fresh rows will equal them too.
+    So it makes no difference whether rows come repeated or weighted, or in which order.
+    """
+
+    of_rows: Array  # each row's first observation
+    first_rows: Array  # of each observation
+    weights: Array  # 1 for the usual one
+    recurring: Array  # whether others are equal to it
+
+    @classmethod
+    def of(cls, table: Table, weights: Array | None, targets: Array | None = None) -> Self:
+        """All rows must have a weight. ``targets`` has a row for each."""
+        distinct = Distinct.of(table.values, table.dtype, weights)
+        least = 1.0 if weights is None else weights.min()
+        discrete = _is_discrete(table, distinct.first_rows, distinct.weights / least)
+        first, of_rows, totals = (
+            distinct if targets is None else distinct.by(targets, weights)
+        )
+        totals = totals / (least if discrete else np.median(totals))
+        # A heavy row of a survey must not vouch for its own target.
+        recurring = discrete | ((totals >= MODE_ROWS) & (targets is None))
+        most = max(len(of_rows), _AMPLE_ROWS) / totals.sum()
+        counts = np.where(recurring, np.rint(totals * min(most, 1)), 1).clip(1).astype(int)
+        return cls(
+            (counts.cumsum() - counts)[of_rows],
+            *(a.repeat(counts) for a in (first, totals / counts, counts > 1)),
+        )
+
+    @property
+    def n_folds(self) -> int:
+        return 2 if len(self.first_rows) > _AMPLE_ROWS else N_FOLDS
+
+    def folds(self, strata: Array) -> Array:
+        """Return each observation's fold, by values within each stratum."""
+        folds = np.empty(len(strata), np.intp)
+        folds[group_by_unit(strata, strata.max() + 1)[0]] = np.arange(len(strata))
+        return folds % self.n_folds
+
+
+class Evidence(NamedTuple):
+    """The observations among the rows that a map has learned from."""
+
+    rows: Array  # their positions in the whole table
+    table: Table
+    seen: Observations
+
+    @classmethod
+    def of(cls, table: Table, weights: Array, targets: Array | None = None) -> Self:
+        used = np.flatnonzero(kept := weights > 0)
+        seen = Observations.of(
+            table.take(kept), weights[used], None if targets is None else targets[used]
+        )
+        return cls(rows := used[seen.first_rows], table.take(rows), seen)
+
+
+def _is_discrete(table: Table, distinct: Array, copies: Array) -> bool:
+    """Tell whether rows are equal by chance, from the chance of a tie in each column."""
+    if len(distinct) <= _FEW_POINTS and np.median(copies) >= MODE_ROWS:
+        return True
+    some = distinct[
+        spread_evenly(len(distinct), _BLOCK_VALUES // table.values.shape[1] + 1)
+    ]
+    share = float(len(distinct))
+    for column in table.take(some).dense().T:
+        counts = np.unique(column, return_counts=True)[1]
+        share *= np.sum((counts / len(column)) ** 2)
+        if share < _DISCRETE_SHARE or len(counts) > _MOST_DISCRETE_VALUES:
+            return False
+    return True
