@@ -64,6 +64,15 @@ def upgrade_socom(state: State, version: int) -> State:
     return state
 
 
+def upgrade_encoder(state: State, version: int) -> State:
+    for coding in state["_code"]["codings"] if version < 8 and "_code" in state else []:
+        # A date's form covers its day alone.
+        if (column_type := coding["column_type"])["kind"] == "date" and column_type["form"]:
+            day = column_type["form"].split(" %H")[0].split(" %I")[0]
+            column_type["form"] = "%Y-%m-%d" if day == "iso" else day
+    return state
+
+
 def upgrade_wrapper(state: State, version: int) -> State:
     return state | {"grid_shape": "auto"} if version < 3 else state
 

@@ -153,7 +153,7 @@ def test_dates_saved_as_text_are_dates(form):
 @pytest.mark.parametrize(
     ("texts", "cause"),
     [
-        (["1,234", "12", "5,000"], "ambiguous.*1,234"),
+        (["1,234", "12", "5,001"], "ambiguous.*1,234"),
         (["01/02/2024", "03/04/2024"], "ambiguous.*01/02/2024"),
         ([*map(str, range(30)), "<5"], "ambiguous.*<5"),
         (["1.5", "2.5", "7", "9", "about 3"], "ambiguous.*about 3"),

@@ -9,29 +9,29 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from sksom._base.sampling import by_weight
 from sksom._base.types import Array
 from sksom._encoding.cells import Cells, cells_of_array, codes_of
-from sksom._encoding.text import (
-    BLANKS,
-    DATE_FORMS,
-    MARKERS,
-    NUMBER_FORMS,
-    best_form,
-    key_of,
-)
+from sksom._encoding.text import BLANKS, MARKERS, key_of
+from sksom._encoding.text_numbers import common_unit, is_currency, parse_number
+from sksom._encoding.written import FEW_VALUES, SERIAL_DIGITS, Spelling, spelling_of
 from sksom._input.containers import new_series
 
 RARE = "(rare)"
-# A level is rare below min(1% of the rows, 20 rows), or beyond the 40th.
+# A level is rare below min(1% of the rows, 20 rows, a quarter of the usual level's).
 _RARE_SHARE = 0.01
 _AMPLE_ROWS = 20
-_MOST_LEVELS = 40
-# Text with a few numbers, such as 1, 2 and "3+", has levels. With more it is doubtful.
-_FEW_VALUES = 10
-_DOUBTFUL_SHARE = 0.8
+_SHARE_OF_USUAL = 0.25
+_LEAST_USUAL_ROWS = 10
+# Beyond the 40 commonest it is rare below 0.1% of the rows, which bounds the features.
+_PLAIN_LEVELS = 40
+_LEAST_SHARE = 0.001
+_TRUTH = {"no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0}
+_TRUTH |= {"yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0}
+_LEAST_MARKED = 100  # a column of smaller numbers seldom has a thousands mark
 _LEAST_ID_ROWS = 20
 _LEAST_TEXT_ID_ROWS = 5
-_ID_DIGITS = 9
+_LAST_SECOND = 253_402_300_799  # of the year 9999
 _INEXACT = 2**53
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
 
@@ -47,6 +47,9 @@ class ColumnType(NamedTuple):
     blanks: tuple[str, ...] = ()  # the keys of a missing value
     time_zone: str | None = None
     unfit: str | None = None  # why the column says nothing about other rows
+    unit: str | None = None  # that numbers are written with, if `fit` has met any text
+    size: float = 0.0  # the median magnitude of those numbers
+    known_share: float = 0.0  # of the rows in `fit` that had a value
 
     @property
     def has_levels(self) -> bool:
@@ -55,37 +58,83 @@ class ColumnType(NamedTuple):
     def read(self, cells: Cells) -> Array:
         """Return numbers, seconds or the levels' positions, with NaN for all unknown."""
         if self.has_levels:
-            (keys, codes), positions = _keys(cells), self.positions
-            if cells.kind == "number":  # a reader has made 1 of "01", or of True
-                positions = self._by_number() | positions
-            return np.array([*(positions.get(k, np.nan) for k in keys), np.nan])[codes]
+            (keys, codes), by_number = _keys(cells), self._by_number()
+            # A reader has made 1 of "01", or another system writes Y for yes.
+            respelled = cells.kind == "number" or by_number.keys() == {0, 1}
+            found = [
+                self.positions.get(
+                    key, by_number.get(_spelled(key), np.nan) if respelled else np.nan
+                )
+                for key in keys
+            ]
+            return np.array([*found, np.nan])[codes]
         if cells.kind == self.kind or np.isnan(cells.values).all():
             if np.isinf(cells.values).any():
                 raise ValueError(
                     f"Column {cells.name!r} contains infinity. Use NaN for a missing value."
                 )
-            return cells.values
-        if not cells.levels or self.kind == "duration":
+            return self._as_in_text(cells) if self.size else cells.values
+        if not cells.levels:
             raise ValueError(
                 f"Column {cells.name!r} holds {cells.kind}s, but had {self.kind}s in fit."
             )
         keys, codes = _keys(cells)
-        forms = DATE_FORMS if self.kind == "date" else NUMBER_FORMS
-        known = [key for key in keys if key not in self.blanks]
-        parse = forms[self.form or best_form(forms, known, cells.name)[0]]
+        parse = self.spelling([k for k in keys if k not in self.blanks], cells.name).parser
         numbers = [np.nan if key in self.blanks else parse(key) for key in keys]
         if None in numbers:
-            raise _mixed(cells.name, self.kind, cells.levels[numbers.index(None)])
+            raise self._other_form(cells.name, cells.levels[numbers.index(None)])
         return np.array([*numbers, np.nan])[codes]
 
-    def _by_number(self) -> dict[str, int]:
+    def spelling(self, keys: list[str], name: Any) -> Spelling:
+        """What `fit` has left open, the cells must settle."""
+        spelling = Spelling(self.kind, self.form or "", self.unit or "")
+        if not self.form:
+            spelling = Spelling.of(self.kind, keys, name)
+        elif self.kind == "number" and self.unit is None:
+            spelling = spelling._replace(unit=common_unit(keys))
+        # Numbers in `fit` had no unit, and only a currency's sign leaves them as they are.
+        return (
+            spelling
+            if self.form or is_currency(spelling.unit)
+            else spelling._replace(unit="")
+        )
+
+    def _as_in_text(self, cells: Cells) -> Array:
+        """Return numbers that a reader has parsed, for a column that was text in `fit`."""
+        values = cells.values
+        if not len(sizes := np.abs(values[np.nan_to_num(values) != 0])):
+            return values
+        if self.unit == "%" and np.median(sizes) < min(self.size / 10, 1):
+            raise self._other_form(cells.name, sizes[0].item())
+        # It has taken thousands marks for decimal points, unless they cannot have been.
+        marked = sizes.max() < 1000 and sizes.min() >= 1 and np.all(sizes.round(3) == sizes)
+        if self.form != "comma" or self.unit or not marked or self.size < _LEAST_MARKED:
+            return values
+        fractions = np.nan_to_num(values) % 1 != 0
+        if fractions.any() and np.all(sizes.round(2) == sizes):
+            raise self._other_form(cells.name, values[fractions][0].item())
+        return np.where(fractions, np.rint(1000 * values), values)
+
+    def _other_form(self, name: Any, example: Any) -> ValueError:
+        form = " ".join(filter(None, [self.form, self.unit]))
+        return ValueError(
+            f"Column {name!r} had {self.kind}s in fit{f' ({form})' * bool(form)}, and "
+            f"{example!r} is not of that form. Write it as it was in fit."
+        )
+
+    def _by_number(self) -> dict[float | None, int]:
         """Return the positions of the levels that spell a number, unless two spell one."""
-        found: dict[str, set[int]] = {}
+        found: dict[float | None, set[int]] = {}
+        is_flag = set(map(_spelled, self.positions)) == {
+            0,
+            1,
+        }  # an f beside m is no "false"
         for key, at in self.positions.items():
-            number = {"false": 0.0, "true": 1.0}.get(key, NUMBER_FORMS["point"](key))
-            if number is not None:
-                found.setdefault(key_of(number), set()).add(at)
-        return {key: min(own) for key, own in found.items() if len(own) == 1}
+            number = (
+                _spelled(key) if is_flag or len(key) > 1 else parse_number("point", "", key)
+            )
+            found.setdefault(number, set()).add(at)
+        return {n: min(own) for n, own in found.items() if len(own) == 1 and n is not None}
 
     def is_missing(self, cells: Cells) -> Array:
         """Tell which cells are empty. A level that is only unknown is not."""
@@ -106,7 +155,9 @@ class ColumnType(NamedTuple):
             return np.array([*self.levels, None], object)[codes]
         if self.kind in ("date", "duration"):
             # Within 10,000 years, and to the millisecond, which hides the rounding.
-            steps = np.rint(1000 * values.clip(-6e10, 2e11)).astype("timedelta64[ms]")
+            steps = np.rint(1000 * values.clip(-6e10, _LAST_SECOND)).astype(
+                "timedelta64[ms]"
+            )
             return steps + np.datetime64(0, "ms") if self.kind == "date" else steps
         return values
 
@@ -129,9 +180,17 @@ class ColumnType(NamedTuple):
 
 
 def infer_types(
-    columns: list[Cells], *, named: bool = True, blanks: Iterable[str] = ()
+    columns: list[Cells],
+    weights: Array | None = None,
+    *,
+    named: bool = True,
+    blanks: Iterable[str] = (),
+    brief: bool = False,
 ) -> list[ColumnType]:
-    """Find what each column holds. Only in a frame can numbers be ``named`` as ids."""
+    """Find what each column holds. Only in a frame can numbers be ``named`` as ids.
+
+    A ``brief`` category, for people to read, has no more than its 40 commonest levels.
+    """
     quantities = [_quantity(cells, named) for cells in columns]
     # A file that writes NA among its numbers means the same by it among its categories.
     markers = {*BLANKS, *blanks}
@@ -139,7 +198,7 @@ def infer_types(
         if quantity and quantity.kind != "none":
             markers |= MARKERS.intersection(map(key_of, cells.levels)) - {"none", "unknown"}
     return [
-        quantity or _categories(cells, tuple(sorted(markers)))
+        quantity or _categories(cells, weights, tuple(sorted(markers)), brief)
         for cells, quantity in zip(columns, quantities, strict=True)
     ]
 
@@ -152,27 +211,31 @@ def _quantity(cells: Cells, named: bool) -> ColumnType | None:
     if cells.kind in ("ordered", "category"):
         return None
     if cells.kind == "text":
-        if (written := _written_as(cells)) is None:
+        if (spelling := _spelling_of(cells)) is None:
             return None
-        found = found._replace(kind=written[0], form=written[1])
+        found = found._replace(**spelling._asdict())
+        if found.kind == "number" and (found.unit == "%" or found.form == "comma"):
+            sizes = np.abs(np.nan_to_num(found.read(cells)))
+            found = found._replace(
+                size=float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
+            )
     if found.kind == "number" and named and _is_id(cells, found.read(cells)):
         return found._replace(unfit="an id")
     return found
 
 
-def _written_as(cells: Cells) -> tuple[str, str] | None:
-    """Return the kind and the form of text that spells numbers or dates."""
-    counts = _counts(cells, tuple(MARKERS))
-    for kind, forms in [("number", NUMBER_FORMS), ("date", DATE_FORMS)]:
-        form, others = best_form(forms, list(counts), cells.name)
-        if counts and not others:
-            return kind, form
-        share = 1 - sum(counts[key] for key in others) / max(counts.total(), 1)
-        few = np.clip(counts.total() / 2, 3, _FEW_VALUES)
-        if len(counts) - len(others) > few and share >= _DOUBTFUL_SHARE:
-            example = next(v for v in cells.levels if key_of(v) == others[0])
-            raise _mixed(cells.name, kind, example)
-    return None
+def _spelling_of(cells: Cells) -> Spelling | None:
+    texts = {key_of(level): str(level) for level in cells.levels}
+    try:
+        return spelling_of(_counts(cells, tuple(MARKERS)), texts, cells.name)
+    except ValueError:
+        if _ID_NAME.search(str(cells.name)):
+            return None
+        raise
+
+
+def _spelled(key: str) -> float | None:
+    return _TRUTH.get(key, parse_number("point", "", key))
 
 
 def _is_id(cells: Cells, values: Array) -> bool:
@@ -188,7 +251,7 @@ def _is_id(cells: Cells, values: Array) -> bool:
     else:
         # A leading zero, which readers drop, makes some serial numbers a digit shorter.
         alike = len(f"{low:.0f}") == len(f"{high:.0f}") or high < 2 * low
-        serial = low >= 10 ** (_ID_DIGITS - 1) and alike
+        serial = low >= 10 ** (SERIAL_DIGITS - 1) and alike
         is_key = serial or high - low < 1.2 * count
     return count >= _LEAST_ID_ROWS and (is_named or (is_key and count == len(values)))
 
@@ -198,7 +261,9 @@ def _count_integers(given: Iterable[Any]) -> int:
     return sum(str(value).strip().removeprefix("-").isdigit() for value in set(given))
 
 
-def _categories(cells: Cells, blanks: tuple[str, ...]) -> ColumnType:
+def _categories(
+    cells: Cells, weights: Array | None, blanks: tuple[str, ...], brief: bool
+) -> ColumnType:
     counts, keys = _counts(cells, blanks), _keys(cells)[0]
     if not counts:
         return ColumnType("none", unfit="no values")
@@ -212,14 +277,20 @@ def _categories(cells: Cells, blanks: tuple[str, ...]) -> ColumnType:
         declared = [key for key in dict.fromkeys(keys) if key not in blanks]
         return _with_levels("ordered", declared, [], labels, blanks)
 
-    n_rows, ranked = counts.total(), sorted(counts, key=lambda key: (-counts[key], key))
+    n_rows, held = counts.total(), _counts(cells, blanks, weights)
+    ranked = sorted(held, key=lambda key: (-held[key], key))
+    sizes = np.array([held[key] for key in ranked]) * (n_rows / held.total())
     least = min(_RARE_SHARE * n_rows, _AMPLE_ROWS)
-    n_common = min(sum(count >= least for count in counts.values()), _MOST_LEVELS)
+    if (usual := sizes[by_weight(sizes, 1)[0]]) >= _LEAST_USUAL_ROWS and not brief:
+        least = min(least, _SHARE_OF_USUAL * usual)
+    frequent = (sizes >= _LEAST_SHARE * n_rows) & (not brief)
+    frequent[:_PLAIN_LEVELS] = True
+    n_common = int(np.sum(frequent & (sizes >= least - 1e-9)))
     n_common += n_common == len(ranked) - 1  # a pool of one would only lose its name
     common = sorted(ranked[:n_common], key=lambda key: (_as_float(labels[key]), key))
     found = _with_levels("category", common, ranked[n_common:], labels, blanks)
     unique = len(counts) == n_rows >= _LEAST_TEXT_ID_ROWS
-    if unique or len(counts) > max(n_rows / 2, _FEW_VALUES):
+    if unique or len(counts) > max(n_rows / 2, FEW_VALUES):
         return found._replace(unfit="an id or free text")
     return found if common else found._replace(unfit="only rare levels")
 
@@ -242,9 +313,11 @@ def _keys(cells: Cells) -> tuple[list[str], Array]:
     return keys, np.where(np.isnan(cells.values), -1, codes)
 
 
-def _counts(cells: Cells, blanks: tuple[str, ...]) -> Counter[str]:
+def _counts(
+    cells: Cells, blanks: tuple[str, ...], weights: Array | None = None
+) -> Counter[str]:
     (keys, codes), counts = _keys(cells), Counter[str]()
-    rows = np.bincount(codes + 1, minlength=len(keys) + 1)[1:]
+    rows = np.bincount(codes + 1, weights, len(keys) + 1)[1:]
     for key, count in zip(keys, rows.tolist(), strict=True):
         if count and key not in blanks:
             counts[key] += count
@@ -261,10 +334,3 @@ def plain_label(label: Any) -> Any:
 
 def _as_float(label: Any) -> float:
     return float(label) if isinstance(label, int | float) else np.inf
-
-
-def _mixed(name: Any, kind: str, example: Any) -> ValueError:
-    return ValueError(
-        f"Column {name!r} is ambiguous: it holds {kind}s, but also {example!r}. Replace "
-        "such values, make the column categorical, or give it the weight 0."
-    )

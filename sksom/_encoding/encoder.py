@@ -17,7 +17,10 @@ from sksom._encoding.cells import raw_table
 from sksom._encoding.column_types import ColumnType
 from sksom._encoding.scaling import Scaling
 from sksom._encoding.table_code import Coding, TableCode, fit_code
+from sksom._input.checks import check_some_weight
+from sksom._input.containers import pick_rows
 from sksom._input.frames import check_names
+from sksom._migrations import upgrade_encoder
 
 _BY_COLUMN = ("weights", "column_kinds_", "dropped_columns_")
 
@@ -71,17 +74,23 @@ class TableEncoder(TransformerMixin, Stored):
         "column_type": ColumnType,
         "scaling": Scaling,
     }
+    _upgrade = staticmethod(upgrade_encoder)
 
     def __init__(self, weights: Mapping[Any, float] | None = None) -> None:
         self.weights = weights
 
-    def fit(self, X: Any, y: object = None) -> Self:
-        """Find what each column holds, and its scale. `y` is ignored."""
+    def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find what each column holds, and its scale.
+
+        `y` is ignored. A row with a `sample_weight` of 2 counts twice.
+        """
         self._validate_params()
         with self._all_or_nothing():
             X, weights = raw_table(X), self.weights or {}
             check_names(self, X, reset=True)
-            code, dropped = fit_code(X, weights)
+            rows = check_some_weight(sample_weight, X.shape[0])
+            rows = np.ones(X.shape[0]) if rows is None else rows
+            code, dropped = fit_code(pick_rows(X, rows > 0), weights, rows[rows > 0])
             listed = [f"{name!r} ({why})" for name, why in dropped.items()]
             if not code.codings:
                 raise ValueError(f"X has no column to encode: {', '.join(listed)}.")

@@ -1,5 +1,6 @@
 """Write imputed features back into a raw table."""
 
+import re
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
@@ -11,8 +12,12 @@ from sksom._encoding.cells import Cells, codes_of
 from sksom._encoding.column_types import ColumnType
 from sksom._encoding.table_code import Coding, TableCode
 from sksom._encoding.text import key_of
+from sksom._encoding.text_dates import write_date, write_time
+from sksom._encoding.text_numbers import write_number
 from sksom._input.containers import by_position, is_frame
 from sksom._input.filling import as_column_type, with_columns, with_values
+
+_NUMERAL = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
 
 
 def refilled(X: Any, code: TableCode, features: Array) -> Any:
@@ -26,10 +31,14 @@ def refilled(X: Any, code: TableCode, features: Array) -> Any:
         values = _likeliest(coding, own[missing])
         rows, as_text = np.flatnonzero(missing), bool(cells.levels)
         column = None if frame is None else frame[:, at]
-        # Numbers that were saved as text come back as numbers, and an empty column may
-        # have any type.
+        # Plain numerals with a gap come back as numbers, and an empty column may have any
+        # type.
         if column_type.kind == "number":
-            retyped = as_text
+            retyped = (
+                as_text
+                and len(rows) > 0
+                and _are_numerals(_observed(cells, missing), column_type)
+            )
         else:
             retyped = bool(missing.all()) and not _can_hold(column, column_type)
         temporal = len(rows) and not as_text and column_type.kind in ("date", "duration")
@@ -52,6 +61,16 @@ def refilled(X: Any, code: TableCode, features: Array) -> Any:
     types, library = {at: t for at, t, _ in code.codings}, nw.get_native_namespace(X)
     series = {at: types[at].series(values, library) for at, values in whole.items()}
     return with_columns(with_values(X, changes), series)
+
+
+def _observed(cells: Cells, missing: Array) -> list[str]:
+    return [str(cells.levels[at]) for at in np.unique(codes_of(cells.values[~missing]))]
+
+
+def _are_numerals(texts: list[str], column_type: ColumnType) -> bool:
+    """Tell whether floats would say all that the texts do."""
+    plain = column_type.form != "comma" or not texts
+    return plain and all(_NUMERAL.fullmatch(text.strip()) for text in texts)
 
 
 def _can_hold(column: nw.Series | None, column_type: ColumnType) -> bool:
@@ -95,15 +114,16 @@ def _as_cells(
     values: Array, column_type: ColumnType, cells: Cells, column: nw.Series | None
 ) -> Any:
     """Return values as the column's other cells have them."""
-    if column_type.kind == "date":
-        moments = [datetime.fromtimestamp(round(value), UTC) for value in values]
-        form = column_type.form or "iso"
-        if form == "iso":
-            with_time = any(":" in str(level) for level in cells.levels)
-            form = "%Y-%m-%d" + " %H:%M:%S" * with_time
-        return [moment.strftime(form) for moment in moments]
     if not column_type.has_levels:
-        return values if column is None else as_column_type(values, column)
+        texts = _observed(cells, column_type.is_missing(cells)) if cells.levels else []
+        if column_type.kind == "number" and not texts:
+            return values if column is None else as_column_type(values, column)
+        keys, example = list(map(key_of, texts)), max(texts, key=len, default="")
+        form = column_type.spelling(keys, cells.name).form
+        if column_type.kind == "duration":
+            return [write_time(value, form) for value in values.tolist()]
+        write = write_number if column_type.kind == "number" else write_date
+        return [write(value, form, example) for value in values.tolist()]
     labels = list(column_type.levels)
     if cells.kind != "text":  # a categorical has its own objects, such as intervals
         own = {key_of(level): level for level in cells.levels}

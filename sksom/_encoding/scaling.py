@@ -81,7 +81,7 @@ class Scaling(NamedTuple):
         """
         center, spread = _center_and_spread(features, weights)
         reach = _reach(features, center, spread)
-        if not _LINEAR_REACH < abs(reach).max() < _compressed(np.float64(_MOST_RANGES)):
+        if not _LINEAR_REACH < abs(reach).max() < _compressed(np.array(_MOST_RANGES)):
             return None
         return cls(0, center, spread, np.zeros(1), 1.0, _expanded(reach))
 

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
@@ -13,7 +14,10 @@ from sksom._base.types import Array
 from sksom._encoding.cells import Cells, cells_of, labels_of
 from sksom._encoding.column_types import ColumnType, infer_types, plain_label
 from sksom._encoding.scaling import Scaling
+from sksom._encoding.written import FEW_BANDS, are_numbered
 from sksom._input.containers import is_frame, is_pandas, new_frame
+
+_CHANCE = 1e-3
 
 
 class Coding(NamedTuple):
@@ -25,11 +29,30 @@ class Coding(NamedTuple):
 
     def encode(self, cells: Cells, library: str | None) -> Array:
         values = self.column_type.read(cells)
+        self._check_known(cells, values)
         local = self.column_type.local(values, library) if self.scaling.cycles else None
         features = self.scaling.encode(values, local)
         if self.scaling.n_levels:
             features[self.column_type.is_unknown(cells, values)] = self.scaling.unknown
         return features
+
+    def _check_known(self, cells: Cells, values: Array) -> None:
+        """A batch without one known value has most likely changed its form."""
+        column_type, n_rows = self.column_type, len(values)
+        if n_rows < 2 or not np.isnan(values).all():
+            return
+        unknown = np.unique(cells.values[column_type.is_unknown(cells, values)]).tolist()
+        shown = [cells.levels[int(at)] for at in unknown] if cells.levels else unknown
+        if len(column_type.levels) == 2 == len(shown) and not column_type.pooled:
+            raise ValueError(
+                f"Column {cells.name!r} had the levels {list(column_type.levels)} in fit, "
+                f"and now has {shown}. Write it as it was in fit."
+            )
+        if (1 - column_type.known_share) ** n_rows < _CHANCE:
+            example = f", only such as {shown[0]!r}" if shown else ""
+            warnings.warn(
+                f"Column {cells.name!r} has no value that fit knew{example}.", stacklevel=2
+            )
 
     def feature_names(self, label: Any) -> list[str]:
         if not self.scaling.n_levels:
@@ -88,7 +111,9 @@ class TableCode(NamedTuple):
         )
 
 
-def fit_code(X: Any, weights: Mapping[Any, Any]) -> tuple[TableCode, dict[Any, str]]:
+def fit_code(
+    X: Any, weights: Mapping[Any, Any], row_weights: Array
+) -> tuple[TableCode, dict[Any, str]]:
     """Return the code of a `raw_table`, and why the other columns are left out."""
     labels = labels_of(X)
     if len(labels) == 1 and (separator := re.search("[;\t|]", str(labels[0]))):
@@ -102,7 +127,11 @@ def fit_code(X: Any, weights: Mapping[Any, Any]) -> tuple[TableCode, dict[Any, s
     positions = [at for at in range(len(labels)) if at not in dropped]
     columns = dict(zip(positions, cells_of(X, positions), strict=True))
     types = dict(
-        zip(positions, infer_types([*columns.values()], named=is_frame(X)), strict=True)
+        zip(
+            positions,
+            infer_types([*columns.values()], row_weights, named=is_frame(X)),
+            strict=True,
+        )
     )
     for at, column_type in types.items():
         if column_type.unfit and (at not in weighted or column_type.kind == "none"):
@@ -118,12 +147,29 @@ def fit_code(X: Any, weights: Mapping[Any, Any]) -> tuple[TableCode, dict[Any, s
         values, kind = types[at].read(columns[at]), types[at].kind
         local = types[at].local(values, library) if kind == "date" else None
         scaling = Scaling.fit(
-            values, np.ones(len(values)), n_levels, shares[at], kind == "number", local
+            values, row_weights, n_levels, shares[at], kind == "number", local
         )
-        codings.append(Coding(at, types[at], scaling))
+        known = float(np.sum(~np.isnan(values)) / (len(values) + 1))
+        _warn_of_digits(labels[at], columns[at], types[at])
+        codings.append(Coding(at, types[at]._replace(known_share=known), scaling))
     labels = [plain_label(label) for label in labels]
     reasons = {labels[at]: dropped[at] for at in sorted(dropped)}
     return TableCode(labels, library, codings), reasons
+
+
+def _warn_of_digits(label: Any, cells: Cells, column_type: ColumnType) -> None:
+    """Codes such as E11 and B20 are levels, but so would be a month of another language."""
+    if cells.kind != "text" or not column_type.has_levels:
+        return
+    keys = [key for key in column_type.positions if re.search(r"\d", key)]
+    if len(keys) > max(FEW_BANDS, len(column_type.positions) / 2) and not are_numbered(
+        keys
+    ):
+        warnings.warn(
+            f"Column {label!r} is taken for categories, though it holds digits, as in "
+            f"{keys[0]!r}. Convert it, or make it categorical.",
+            stacklevel=4,
+        )
 
 
 def _groups(

@@ -127,8 +127,9 @@ class SOMImputer(OneToOneFeatureMixin, TransformerMixin, MapWrapper):
     def transform(self, X: Any) -> Any:
         """Return a copy of X with its missing values filled.
 
-        Behind a `TableEncoder`, numbers that were saved as text come back as numbers, and
-        the columns that it left out stay as they are.
+        Behind a `TableEncoder`, a gap in text is filled in the form of the other cells,
+        but plain numerals with a gap come back as numbers. The columns that it left out
+        stay as they are.
         """
         self._check_columns(X)
         filled, wanted = self._imputed(X), output_config("transform", self)["dense"]
