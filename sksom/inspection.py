@@ -6,6 +6,7 @@ as an outcome, and those are described too. Ids and free text are not.
 
 A number or a date has a column of medians, and each level of a category a column of shares,
 named "column=level". A column of 0 and 1 has its means.
+``sample_weight`` has a weight for each row, or names such a column. Sizes then sum it up.
 The result is a frame of X's library, and of pandas for an array.
 """
 
@@ -15,7 +16,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from sksom._base.types import Array
-from sksom._describing.columns import read_columns, unit_clusters, units_of
+from sksom._describing.columns import by_unit, read_columns, unit_clusters
 from sksom._describing.traits import (
     Trait,
     cluster_traits,
@@ -31,7 +32,7 @@ __all__ = ["describe_clusters", "describe_units"]
 _TELLING_TRAITS = 4
 
 
-def describe_units(estimator: BaseEstimator, X: Any) -> Any:
+def describe_units(estimator: BaseEstimator, X: Any, *, sample_weight: Any = None) -> Any:
     """Return a row for each unit: its place, its cluster, its size, medians and shares.
 
     Examples
@@ -43,7 +44,7 @@ def describe_units(estimator: BaseEstimator, X: Any) -> Any:
     >>> units.columns[:4].tolist(), int(units["size"].sum())
     (['grid_row', 'grid_column', 'size', 'sepal length (cm)'], 150)
     """
-    grid, units = fitted_map(estimator).grid, units_of(estimator, X)
+    grid, units = fitted_map(estimator).grid, by_unit(estimator, X, sample_weight)
     numbers = np.arange(grid.n_units)
     leading = {
         "unit": numbers,
@@ -52,11 +53,13 @@ def describe_units(estimator: BaseEstimator, X: Any) -> Any:
     }
     if (clusters := unit_clusters(estimator)) is not None:
         leading["cluster"] = clusters
-    leading["size"] = np.bincount(units, minlength=grid.n_units)
-    return _table(leading, traits_of(read_columns(estimator, X), units, grid.n_units), X)
+    leading["size"] = units.sizes
+    return _table(leading, traits_of(read_columns(estimator, X), units), X)
 
 
-def describe_clusters(estimator: BaseEstimator, X: Any) -> Any:
+def describe_clusters(
+    estimator: BaseEstimator, X: Any, *, sample_weight: Any = None
+) -> Any:
     """Return a row for each cluster: its size, what sets it apart, medians and shares.
 
     The column "distinctive" names up to four traits, with the cluster's value and that of
@@ -71,7 +74,7 @@ def describe_clusters(estimator: BaseEstimator, X: Any) -> Any:
     >>> inspection.describe_clusters(clusterer, flowers)["distinctive"][1].split("; ")[0]
     'petal length (cm): 1.5 (all: 4.35)'
     """
-    clusters, sizes, traits = cluster_traits(estimator, X)
+    clusters, sizes, traits = cluster_traits(estimator, X, sample_weight)
     candidates = without_repeats(traits)
     distinctive = [
         "; ".join(

@@ -1,9 +1,10 @@
 """Measures of a fitted map, and scorers for model selection.
 
 ``estimator`` is a fitted map: alone, in one of the wrappers, at the end of a Pipeline, or
-as the best estimator of a search. X is what ``estimator`` takes. Distances are measured
-where the map lives, after any preprocessing. They are those of its metric, but Euclidean
-for "sqeuclidean".
+as the best estimator of a search. X is what ``estimator`` takes, or a frame with more
+columns. ``sample_weight`` has a weight for each row, or names such a column. Distances are
+measured where the map lives, after any preprocessing. They are those of its metric,
+but Euclidean for "sqeuclidean".
 """
 
 from numbers import Integral
@@ -11,8 +12,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator
-from sklearn.metrics.cluster import contingency_matrix
 from sklearn.pipeline import Pipeline
 from sklearn.utils import (
     check_consistent_length,
@@ -22,11 +23,16 @@ from sklearn.utils import (
 )
 
 from sksom._base.devices import on_host
+from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._describing import ranks
+from sksom._describing.columns import by_unit, read_weights, values_of
 from sksom._encoding.encoder import TableEncoder
+from sksom._input.checks import check_some_weight
 from sksom._input.containers import pick_rows
+from sksom._restmap.fitted_map import FittedMap
 from sksom._wrapping.unwrap import (
+    fit_weighted,
     fitted_map,
     outermost,
     rows_for,
@@ -51,7 +57,9 @@ __all__ = [
 ]
 
 
-def quantization_error(estimator: BaseEstimator, X: ArrayLike) -> float:
+def quantization_error(
+    estimator: BaseEstimator, X: ArrayLike, *, sample_weight: Any = None
+) -> float:
     """Return the mean distance from a row to its nearest prototype.
 
     Examples
@@ -64,10 +72,13 @@ def quantization_error(estimator: BaseEstimator, X: ArrayLike) -> float:
     0.36
     """
     fitted = fitted_map(estimator)
-    return float(np.nanmean(fitted.metric.as_reported(fitted.find_bmus(X).distances)))
+    distances = fitted.find_bmus(trained_columns(estimator, X)).distances[:, 0]
+    return _mean(fitted.metric.as_reported(distances), X, sample_weight)
 
 
-def topographic_error(estimator: BaseEstimator, X: ArrayLike) -> float:
+def topographic_error(
+    estimator: BaseEstimator, X: ArrayLike, *, sample_weight: Any = None
+) -> float:
     """Return the share of rows whose two nearest units do not touch on the grid.
 
     A square touches 8 others and a hexagon 6, also across a periodic boundary.
@@ -82,9 +93,19 @@ def topographic_error(estimator: BaseEstimator, X: ArrayLike) -> float:
     0.07
     """
     fitted = fitted_map(estimator)
-    units, distances = fitted.find_bmus(X, min(2, fitted.grid.n_units))
-    units = units[~np.isnan(distances[:, 0])]
-    return float(np.mean(~fitted.grid.touching(units[:, 0], units[:, -1])))
+    units, distances = fitted.find_bmus(
+        trained_columns(estimator, X), min(2, fitted.grid.n_units)
+    )
+    apart = ~fitted.grid.touching(units[:, 0], units[:, -1])
+    return _mean(np.where(np.isnan(distances[:, 0]), np.nan, apart), X, sample_weight)
+
+
+def _mean(values: Array, X: Any, sample_weight: Any) -> float:
+    """Rows without any value have NaN, and do not count."""
+    known, weights = ~np.isnan(values), read_weights(X, sample_weight, len(values))
+    return float(
+        np.average(values[known], weights=None if weights is None else weights[known])
+    )
 
 
 def u_matrix(estimator: BaseEstimator) -> Array:
@@ -110,7 +131,9 @@ def u_matrix(estimator: BaseEstimator) -> Array:
     return (totals / np.maximum(counts, 1)).reshape(fitted.grid.shape)
 
 
-def hit_counts(estimator: BaseEstimator, X: ArrayLike) -> Array:
+def hit_counts(
+    estimator: BaseEstimator, X: ArrayLike, *, sample_weight: Any = None
+) -> Array:
     """Return how many rows fall on each unit, in the grid's shape.
 
     Examples
@@ -122,12 +145,14 @@ def hit_counts(estimator: BaseEstimator, X: ArrayLike) -> Array:
     >>> int(metrics.hit_counts(som, X).sum())
     150
     """
-    fitted = fitted_map(estimator)
-    hits = np.bincount(np.asarray(fitted.predict(X)), minlength=fitted.grid.n_units)
-    return hits.reshape(fitted.grid.shape)
+    return by_unit(estimator, X, sample_weight).sizes.reshape(
+        fitted_map(estimator).grid.shape
+    )
 
 
-def purity_score(y_true: ArrayLike, y_pred: ArrayLike) -> float:
+def purity_score(
+    y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: Any = None
+) -> float:
     """Return the share of rows that have the commonest class of their unit or cluster.
 
     Examples
@@ -137,14 +162,17 @@ def purity_score(y_true: ArrayLike, y_pred: ArrayLike) -> float:
     """
     classes, groups = column_or_1d(on_host(y_true)), column_or_1d(on_host(y_pred))
     check_consistent_length(classes, groups)
-    table = contingency_matrix(classes, groups, sparse=True)
-    return float(table.max(axis=0).sum() / len(classes))
+    weights = check_some_weight(sample_weight, len(classes))
+    cells = tuple(np.unique(labels, return_inverse=True)[1] for labels in (classes, groups))
+    table = csr_array((np.ones(len(classes)) if weights is None else weights, cells))
+    return float(table.max(axis=0).sum() / table.sum())
 
 
 def cluster_stability(
     estimator: BaseEstimator,
     X: ArrayLike,
     *,
+    sample_weight: Any = None,
     n_resamples: int = 10,
     random_state: int | np.random.RandomState | None = 0,
 ) -> Array:
@@ -159,6 +187,7 @@ def cluster_stability(
     ----------
     estimator : fitted clusterer, or Pipeline that ends in one
     X : array-like of shape (n_samples, n_features)
+    sample_weight : array-like of shape (n_samples,) or label, default=None
     n_resamples : int, default=10
     random_state : int, RandomState or None, default=0
 
@@ -184,19 +213,29 @@ def cluster_stability(
         # In half of the rows, a counter would no longer look like an id.
         rows, model = model[0].transform(rows), model[1:]
     labels, matches = model.predict(rows), np.zeros(n_clusters)
+    weights = read_weights(X, sample_weight, len(labels))
     for _ in range(n_resamples):
-        half = pick_rows(rows, rng.permutation(len(labels)) < (len(labels) + 1) // 2)
-        others = seeded_clone(model, rng.randint(2**31 - 1)).fit(half).predict(rows)
+        half = rng.permutation(len(labels)) < (len(labels) + 1) // 2
+        refit, own = (
+            seeded_clone(model, rng.randint(2**31 - 1)),
+            None if weights is None else weights[half],
+        )
+        others = fit_weighted(refit, pick_rows(rows, half), own).predict(rows)
         # The first row and column hold the noise label, -1.
         shared = np.zeros((n_clusters + 1, max(others.max(), 0) + 2))
-        np.add.at(shared, (labels + 1, others + 1), 1)
+        np.add.at(shared, (labels + 1, others + 1), 1 if weights is None else weights)
         unions = shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared
-        matches += np.max(shared[1:, 1:] / unions[1:, 1:].clip(1), axis=1)
+        matches += np.max(shared[1:, 1:] / unions[1:, 1:].clip(1e-100), axis=1)
     return np.where(np.isin(np.arange(n_clusters), labels), matches / n_resamples, np.nan)
 
 
 def trustworthiness(
-    estimator: BaseEstimator, X: ArrayLike, *, n_neighbors: int = 5, max_samples: int = 2000
+    estimator: BaseEstimator,
+    X: ArrayLike,
+    *,
+    sample_weight: Any = None,
+    n_neighbors: int = 5,
+    max_samples: int = 2000,
 ) -> float:
     """Return how far rows that are near on the map are near in the data; 1 is best.
 
@@ -207,6 +246,8 @@ def trustworthiness(
     ----------
     estimator : fitted map
     X : array-like of shape (n_samples, n_features)
+    sample_weight : array-like of shape (n_samples,) or label, default=None
+        Weighs the mean over the rows. As a neighbour, a row with any weight counts once.
     n_neighbors : int, default=5
         Less than half of n_samples.
     max_samples : int, default=2000
@@ -222,11 +263,18 @@ def trustworthiness(
     >>> round(metrics.trustworthiness(som, X), 2)
     0.94
     """
-    return ranks.trustworthiness(fitted_map(estimator), X, n_neighbors, max_samples)
+    return ranks.trustworthiness(
+        *_weighted_rows(estimator, X, sample_weight), n_neighbors, max_samples
+    )
 
 
 def neighborhood_preservation(
-    estimator: BaseEstimator, X: ArrayLike, *, n_neighbors: int = 5, max_samples: int = 2000
+    estimator: BaseEstimator,
+    X: ArrayLike,
+    *,
+    sample_weight: Any = None,
+    n_neighbors: int = 5,
+    max_samples: int = 2000,
 ) -> float:
     """Return how far rows that are near in the data stay near on the map; 1 is best.
 
@@ -242,10 +290,24 @@ def neighborhood_preservation(
     >>> round(metrics.neighborhood_preservation(som, X), 2)
     0.94
     """
-    return ranks.continuity(fitted_map(estimator), X, n_neighbors, max_samples)
+    return ranks.continuity(
+        *_weighted_rows(estimator, X, sample_weight), n_neighbors, max_samples
+    )
 
 
-def quantization_scorer(estimator: BaseEstimator, X: ArrayLike, y: object = None) -> float:
+def _weighted_rows(
+    estimator: BaseEstimator, X: Any, sample_weight: Any
+) -> tuple[FittedMap, Table, Array]:
+    fitted = fitted_map(estimator)
+    table = fitted.read(trained_columns(estimator, X))
+    weights = read_weights(X, sample_weight, n_rows := table.values.shape[0])
+    weights = np.ones(n_rows) if weights is None else weights
+    return fitted, table.take(weights > 0), weights[weights > 0]
+
+
+def quantization_scorer(
+    estimator: BaseEstimator, X: ArrayLike, y: object = None, sample_weight: Any = None
+) -> float:
     """Return minus `quantization_error`, for ``scoring=``. It favours the largest map.
 
     Examples
@@ -259,10 +321,12 @@ def quantization_scorer(estimator: BaseEstimator, X: ArrayLike, y: object = None
     >>> cross_val_score(ReSTMap((3, 4)), X, y, scoring=scorer).shape
     (5,)
     """
-    return -quantization_error(estimator, X)
+    return -quantization_error(estimator, X, sample_weight=sample_weight)
 
 
-def topographic_scorer(estimator: BaseEstimator, X: ArrayLike, y: object = None) -> float:
+def topographic_scorer(
+    estimator: BaseEstimator, X: ArrayLike, y: object = None, sample_weight: Any = None
+) -> float:
     """Return minus `topographic_error`, for ``scoring=``.
 
     Examples
@@ -276,11 +340,11 @@ def topographic_scorer(estimator: BaseEstimator, X: ArrayLike, y: object = None)
     >>> cross_val_score(ReSTMap((3, 4)), X, y, scoring=scorer).shape
     (5,)
     """
-    return -topographic_error(estimator, X)
+    return -topographic_error(estimator, X, sample_weight=sample_weight)
 
 
 def trustworthiness_scorer(
-    estimator: BaseEstimator, X: ArrayLike, y: object = None
+    estimator: BaseEstimator, X: ArrayLike, y: object = None, sample_weight: Any = None
 ) -> float:
     """Return `trustworthiness`, for ``scoring=``.
 
@@ -295,11 +359,11 @@ def trustworthiness_scorer(
     >>> cross_val_score(ReSTMap((3, 4)), X, y, scoring=scorer).shape
     (5,)
     """
-    return trustworthiness(estimator, X)
+    return trustworthiness(estimator, X, sample_weight=sample_weight)
 
 
 def neighborhood_preservation_scorer(
-    estimator: BaseEstimator, X: ArrayLike, y: object = None
+    estimator: BaseEstimator, X: ArrayLike, y: object = None, sample_weight: Any = None
 ) -> float:
     """Return `neighborhood_preservation`, for ``scoring=``.
 
@@ -314,10 +378,12 @@ def neighborhood_preservation_scorer(
     >>> cross_val_score(ReSTMap((3, 4)), X, y, scoring=scorer).shape
     (5,)
     """
-    return neighborhood_preservation(estimator, X)
+    return neighborhood_preservation(estimator, X, sample_weight=sample_weight)
 
 
-def purity_scorer(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
+def purity_scorer(
+    estimator: Any, X: ArrayLike, y: ArrayLike, sample_weight: Any = None
+) -> float:
     """Return the `purity_score` of the estimator's predictions, for ``scoring=``.
 
     Examples
@@ -331,4 +397,5 @@ def purity_scorer(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
     >>> cross_val_score(ReSTMap((3, 4)), X, y, scoring=scorer).shape
     (5,)
     """
-    return purity_score(y, estimator.predict(X))
+    found = estimator.predict(trained_columns(estimator, X))
+    return purity_score(values_of(X, y), found, sample_weight=values_of(X, sample_weight))

@@ -481,3 +481,14 @@ def test_a_million_rows_make_a_small_file(rng):
     page = explore(ReSTMap((30, 30)).fit(X[:5000]), X).html
     assert "a sample of 10,000" in page
     assert len(page.encode()) < 10e6
+
+
+def test_shares_and_comparisons_follow_the_weights(opened):
+    X = pd.DataFrame({"x": [0.0] * 20 + [9.0] * 20, "age": [20, 40] * 10 + [70] * 20})
+    X["people"] = [3, 1] * 10 + [6] * 20
+    som = ReSTMap((1, 2)).fit(X[["x"]])
+    page, unit = opened(explore(som, X, sample_weight="people")), som.labels_[0]
+    page.page.mouse.click(*page.place(unit))
+    page.shows(f"Unit {unit}: 20 rows, 25% of all by weight")
+    at = page.read("traits", "data.name").index("age")
+    assert page.read("traits", "data.inside")[at] == "25"

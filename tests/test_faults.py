@@ -151,7 +151,7 @@ def test_validation_rows_reach_a_callback(callback, estimator):
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 @pytest.mark.parametrize("routing", [False, True])
 def test_an_argument_that_nobody_takes_is_refused(estimator, routing):
-    name = "weights" if estimator is ReSTMap else "sample_weight"
+    name = "weights"
     with (
         sklearn.config_context(enable_metadata_routing=routing),
         pytest.raises(TypeError, match=name),

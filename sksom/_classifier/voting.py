@@ -84,8 +84,12 @@ def fit_votes(
     count, n_blended, share = settings[
         best if gains.mean() > gains.std() / len(gains) ** 0.5 else 0
     ]
-    votes = Votes(shares(slice(None), count), n_blended)
-    return Votes(*votes[:2], share, trend, inputs, local) if share else votes
+    final = shares(slice(None), count)
+    return (
+        Votes(final, n_blended, share, trend, inputs, local)
+        if share
+        else Votes(final, n_blended)
+    )
 
 
 def _stratified(groups: Array, codes: Array) -> Array:

@@ -8,10 +8,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
 from sksom._base.types import Array
-from sksom._describing.summary import Column
+from sksom._describing.summary import Column, Groups
 from sksom._encoding.cells import Cells, cells_of, cells_of_values, labels_of, raw_table
 from sksom._encoding.column_types import RARE, ColumnType, infer_types
 from sksom._encoding.text import key_of
+from sksom._input.checks import check_some_weight
+from sksom._input.containers import by_position, is_frame, is_pandas
 from sksom._input.frames import label_text
 from sksom._wrapping.unwrap import fitted_map, outermost, table_code, trained_columns
 
@@ -21,6 +23,31 @@ MOST_CLASSES = 20
 def units_of(estimator: BaseEstimator, X: Any) -> Array:
     """Return each row's unit. A frame may have more columns than the map takes."""
     return np.asarray(fitted_map(estimator).predict(trained_columns(estimator, X)))
+
+
+def by_unit(estimator: BaseEstimator, X: Any, sample_weight: Any) -> Groups:
+    """Return the rows' units, with their weights."""
+    units = units_of(estimator, X)
+    weights = read_weights(X, sample_weight, len(units))
+    return Groups(units, fitted_map(estimator).grid.n_units, weights)
+
+
+def values_of(X: Any, values: Any) -> Any:
+    """Return a column of a frame by its label, or any other values as they are."""
+    if not (is_frame(X) and is_label(values)) or (
+        isinstance(values, tuple) and len(values) == len(X)
+    ):
+        return values
+    at = position_of(values, labels_of(X))
+    return (
+        X.iloc[:, at]
+        if is_pandas(X)
+        else by_position(X)[:, at].alias(label_text(values)).to_native()
+    )
+
+
+def read_weights(X: Any, sample_weight: Any, n_rows: int) -> Array | None:
+    return check_some_weight(values_of(X, sample_weight), n_rows)
 
 
 def unit_clusters(estimator: BaseEstimator) -> Array | None:
@@ -128,7 +155,7 @@ def _as_column(cells: Cells, known: ColumnType | None, blanks: set[str]) -> Colu
         cells = cells._replace(
             values=np.where(np.isinf(cells.values), np.nan, cells.values)
         )
-    column_type = known or infer_types([cells], blanks=blanks)[0]
+    column_type = known or infer_types([cells], blanks=blanks, brief=True)[0]
     values = column_type.read(cells)
     if (
         known

@@ -8,7 +8,7 @@ from scipy.linalg import orth, svd
 from sklearn.base import BaseEstimator
 
 from sksom._base.types import Array
-from sksom._describing.columns import position_of, read_columns, units_of
+from sksom._describing.columns import by_unit, position_of, read_columns
 from sksom._describing.summary import ColumnSummary
 from sksom._encoding.cells import labels_of, raw_table
 from sksom._encoding.table_code import Coding
@@ -94,6 +94,7 @@ def planes_of(
     X: Any = None,
     features: Sequence[Any] | None = None,
     names: Sequence[str] | None = None,
+    sample_weight: Any = None,
 ) -> list[Plane]:
     """Return the chosen planes, or all that the map was trained on. X can supply others."""
     restored = prototype_planes(estimator)
@@ -105,14 +106,11 @@ def planes_of(
             )
         renamed = zip(planes.items(), names, strict=True)
         planes = {at: plane._replace(name=str(name)) for (at, plane), name in renamed}
-    units, n_units = (
-        None if X is None else units_of(estimator, X),
-        fitted_map(estimator).grid.n_units,
-    )
+    units = None if X is None else by_unit(estimator, X, sample_weight)
     if features is None:
         if restored or units is None or not fitted_map(estimator).keeps_columns:
             return list(planes.values())
-        return [plane_of_rows(c.by(units, n_units)) for c in read_columns(estimator, X)]
+        return [plane_of_rows(c.by(units)) for c in read_columns(estimator, X)]
 
     named = {
         plane.name: plane
@@ -125,7 +123,7 @@ def planes_of(
         from_rows = name in given and not (restored and name in named)
         if from_rows and units is not None:
             return plane_of_rows(
-                read_columns(estimator, X, [given.index(name)])[0].by(units, n_units)
+                read_columns(estimator, X, [given.index(name)])[0].by(units)
             )
         if name in named:
             return named[name]

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from numbers import Integral
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from sklearn.utils import check_scalar, gen_batches
 
 from sksom._base.indexing import members_by_unit
+from sksom._base.sampling import fixed_draw, spread_evenly
 from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._model.grid import Grid
@@ -20,13 +21,15 @@ _RANKED_PER_NEIGHBOR = 8
 _SIDES: tuple[Literal["left"], Literal["right"]] = "left", "right"
 
 
-def trustworthiness(fitted: FittedMap, X: Any, k: int, n_origins: int) -> float:
-    table = _checked(fitted, X, k, n_origins)
-    table = table.thinned(
-        max(_RANKED_ROWS, n_origins, _RANKED_PER_NEIGHBOR * k * fitted.grid.n_units)
-    )
+def trustworthiness(
+    fitted: FittedMap, table: Table, weights: Array, k: int, n_origins: int
+) -> float:
+    _check(len(weights), k, n_origins)
+    most = max(_RANKED_ROWS, n_origins, _RANKED_PER_NEIGHBOR * k * fitted.grid.n_units)
+    table, weights = table.thinned(most), weights[spread_evenly(len(weights), most)]
     units, excess = fitted.predict(table), []
-    for origins, distances in _row_distances(fitted, table, n_origins):
+    chosen_rows, weights = fixed_draw(weights, len(weights), n_origins)
+    for origins, distances in _row_distances(fitted, table, chosen_rows):
         for origin, in_data in zip(origins, np.ascontiguousarray(distances.T), strict=True):
             on_map = _grid_distances(fitted.grid, units[origin])[units]
             on_map[origin] = in_data[origin] = np.inf
@@ -34,14 +37,17 @@ def trustworthiness(fitted: FittedMap, X: Any, k: int, n_origins: int) -> float:
             ordered = np.sort(in_data[in_data <= in_data[chosen].max()])
             low, high = (ordered.searchsorted(in_data[chosen], side) for side in _SIDES)
             excess.append(chances @ _excess_ranks(low, high, k))
-    return _agreement(excess, len(units), k)
+    return _agreement(excess, weights, len(units), k)
 
 
-def continuity(fitted: FittedMap, X: Any, k: int, n_origins: int) -> float:
-    table = _checked(fitted, X, k, n_origins)
+def continuity(
+    fitted: FittedMap, table: Table, weights: Array, k: int, n_origins: int
+) -> float:
+    _check(len(weights), k, n_origins)
     units, excess = fitted.predict(table), []
+    chosen_rows, weights = fixed_draw(weights, len(weights), n_origins)
     hits = np.bincount(units, minlength=fitted.grid.n_units)
-    for origins, distances in _row_distances(fitted, table, n_origins):
+    for origins, distances in _row_distances(fitted, table, chosen_rows):
         distances[origins, np.arange(len(origins))] = np.inf
         # The k-th least of some rows rules most others out.
         some = distances[:: max(len(units) // max(_RANKED_ROWS, 2 * k), 1)]
@@ -57,26 +63,21 @@ def continuity(fitted: FittedMap, X: Any, k: int, n_origins: int) -> float:
                 before[on_map[order].searchsorted(wanted, side)] for side in _SIDES
             )
             excess.append(chances @ _excess_ranks(low, high, k))
-    return _agreement(excess, len(units), k)
+    return _agreement(excess, weights, len(units), k)
 
 
-def _checked(fitted: FittedMap, X: Any, k: int, n_origins: int) -> Table:
+def _check(n_rows: int, k: int, n_origins: int) -> None:
     check_scalar(k, "n_neighbors", Integral, min_val=1)
     check_scalar(n_origins, "max_samples", Integral, min_val=1)
-    table = fitted.read(X)
-    if 2 * k >= (n_rows := table.values.shape[0]):
+    if 2 * k >= n_rows:
         raise ValueError(f"n_neighbors={k} must be less than half of the {n_rows} rows.")
-    return table
 
 
 def _row_distances(
-    fitted: FittedMap, table: Table, count: int
+    fitted: FittedMap, table: Table, origins: Array
 ) -> Iterator[tuple[Array, Array]]:
-    """Yield some of ``count`` random rows, and a column of distances from all to each."""
+    """Yield some of the origins, and a column of distances from all to each."""
     with fitted.open(fitted.imputed(table)) as rows:
-        origins = np.random.default_rng(0).choice(
-            rows.n_rows, min(count, rows.n_rows), False
-        )
         size = max(_BLOCK_VALUES // max(rows.n_rows, fitted.n_features), 1)
         for block in gen_batches(len(origins), size):
             yield origins[block], rows.distances(rows.take(origins[block]).to_numpy())
@@ -101,5 +102,7 @@ def _excess_ranks(low: Array, high: Array, k: int) -> Array:
     return (above * (above + 1) - below * (below + 1)) / 2 / (high - low)
 
 
-def _agreement(excess: list[Array], n_rows: int, k: int) -> float:
-    return float(1 - 2 * np.mean(excess) / (k * (2 * n_rows - 3 * k - 1)))
+def _agreement(excess: list[Array], weights: Array, n_rows: int, k: int) -> float:
+    return float(
+        1 - 2 * np.average(excess, weights=weights) / (k * (2 * n_rows - 3 * k - 1))
+    )

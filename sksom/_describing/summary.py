@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sksom._base.indexing import members_by_unit
-from sksom._base.sampling import spread_evenly
+from sksom._base.sampling import fixed_draw, weighted_quantiles
 from sksom._base.types import Array
 from sksom._encoding.column_types import ColumnType
 from sksom._encoding.scaling import LEAST_FLAG_VARIANCE, Scaling
@@ -28,8 +28,38 @@ class Column(NamedTuple):
             np.all((known == 0) | (known == 1))
         )
 
-    def by(self, groups: Array, n_groups: int) -> "ColumnSummary":
-        return ColumnSummary(self, groups, n_groups)
+    def by(self, groups: "Groups") -> "ColumnSummary":
+        return ColumnSummary(self, groups)
+
+
+class Groups(NamedTuple):
+    """The unit or the cluster of each row."""
+
+    codes: Array
+    n_groups: int
+    weights: Array | None = None
+
+    @property
+    def sizes(self) -> Array:
+        """The number of each group's rows, or their weight."""
+        return np.bincount(self.codes, self.weights, self.n_groups)
+
+    def take(self, chosen: Array) -> "Groups":
+        if chosen.all():
+            return self
+        weights = None if self.weights is None else self.weights[chosen]
+        return Groups(self.codes[chosen], self.n_groups, weights)
+
+    def sums(self, values: Array) -> Array:
+        weighted = values if self.weights is None else values * self.weights
+        return np.bincount(self.codes, weighted, self.n_groups)
+
+    def crossed(self, others: Array, n_others: int) -> Array:
+        """Return the sizes by group and by some other codes."""
+        cells = self._replace(
+            codes=self.codes * n_others + others, n_groups=self.n_groups * n_others
+        )
+        return cells.sizes.reshape(self.n_groups, n_others)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,30 +67,36 @@ class ColumnSummary:
     """Statistics of each group's known values, made when asked for. NaN if it has none."""
 
     column: Column
-    groups: Array
-    n_groups: int
+    groups: Groups
 
     @cached_property
     def counts(self) -> Array:
-        return np.bincount(self._known[0], minlength=self.n_groups)
+        """The rows behind each group's values, whatever they weigh."""
+        return self._known[0]._replace(weights=None).sizes
+
+    @cached_property
+    def totals(self) -> Array:
+        """Their weight."""
+        return self._known[0].sizes
 
     @cached_property
     def observed(self) -> Array:
-        """The share of each group's rows that have a value."""
-        return self.counts / np.bincount(self.groups, minlength=self.n_groups).clip(1)
+        """The share of each group that has a value."""
+        return np.nan_to_num(_ratio(self.totals, self.groups.sizes))
 
     @cached_property
     def means(self) -> Array:
-        return _ratio(np.bincount(*self._known, self.n_groups), self.counts)
+        return _ratio(Groups.sums(*self._known), self.totals)
 
     @cached_property
     def medians(self) -> Array:
-        (groups, values), medians = self._known, np.full(self.n_groups, np.nan)
-        for group, members in members_by_unit(groups, self.n_groups):
-            own, middle = values[members], len(members) // 2
-            own.partition(middle)
+        ((codes, count, weights), values) = self._known
+        medians = np.full(count, np.nan)
+        for group, members in members_by_unit(codes, count):
             medians[group] = (
-                own[middle] if len(own) % 2 else own[middle] / 2 + own[:middle].max() / 2
+                np.median(values[members], overwrite_input=True)
+                if weights is None
+                else weighted_quantiles(values[members], weights[members], 0.5)
             )
         return medians
 
@@ -68,9 +104,7 @@ class ColumnSummary:
     def shares(self) -> Array:
         """Each level's, as (groups, levels)."""
         (groups, codes), n_levels = self._known, len(self.column.column_type.levels)
-        cells = groups * n_levels + codes.astype(np.intp)
-        counts = np.bincount(cells, minlength=self.n_groups * n_levels)
-        return _ratio(counts.reshape(self.n_groups, -1), self.counts[:, None])
+        return _ratio(groups.crossed(codes.astype(np.intp), n_levels), self.totals[:, None])
 
     @property
     def share_deviations(self) -> Array:
@@ -81,20 +115,23 @@ class ColumnSummary:
     @cached_property
     def overall(self) -> "ColumnSummary":
         """The same with all rows in one group."""
-        return self.column.by(np.broadcast_to(np.intp(0), len(self.groups)), 1)
+        codes = np.broadcast_to(np.intp(0), len(self.groups.codes))
+        return self.column.by(self.groups._replace(codes=codes, n_groups=1))
 
     def standardized(self) -> "ColumnSummary":
         """Return the same in robust deviations, so that no extreme value decides a mean."""
-        known = self._known[1]
-        scaling = Scaling.fit(known[spread_evenly(len(known), _SCALING_ROWS)], 0)
+        groups, known = self._known
+        some, weights = fixed_draw(groups.weights, len(known), _SCALING_ROWS)
+        scaling = Scaling.fit(known[some], weights, 0)
         column = self.column._replace(values=scaling.encode(self.column.values)[:, 0])
-        return column.by(self.groups, self.n_groups)
+        return column.by(self.groups)
 
-    @property
-    def _known(self) -> tuple[Array, Array]:
-        if (known := ~np.isnan(self.column.values)).all():
-            return self.groups, self.column.values
-        return self.groups[known], self.column.values[known]
+    @cached_property
+    def _known(self) -> tuple[Groups, Array]:
+        known, weights = ~np.isnan(values := self.column.values), self.groups.weights
+        if weights is not None:
+            known &= weights > 0
+        return self.groups.take(known), values if known.all() else values[known]
 
 
 def _ratio(sums: Array, counts: Array) -> Array:

@@ -4,12 +4,12 @@ import hashlib
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 
 from sksom._base.types import Array
-from sksom._describing.columns import read_columns, units_of
-from sksom._describing.summary import Column, ColumnSummary
-from sksom._wrapping.unwrap import outermost
+from sksom._describing.columns import by_unit, read_columns
+from sksom._describing.summary import Column, ColumnSummary, Groups
+from sksom._wrapping.unwrap import outermost, trained_columns
 
 
 class Trait(NamedTuple):
@@ -43,8 +43,8 @@ class Trait(NamedTuple):
         return f"{value:.4g}" if abs(value) >= 10 else f"{value:.3g}"
 
 
-def traits_of(columns: list[Column], groups: Array, n_groups: int) -> list[Trait]:
-    summaries = (column.by(groups, n_groups) for column in columns)
+def traits_of(columns: list[Column], groups: Groups) -> list[Trait]:
+    summaries = (column.by(groups) for column in columns)
     return [t for summary in summaries if summary.counts.any() for t in _traits(summary)]
 
 
@@ -63,16 +63,27 @@ def _traits(summary: ColumnSummary) -> list[Trait]:
     return [Trait(column, None, values, usual[0], effects, observed, flag, shifts)]
 
 
-def cluster_traits(estimator: BaseEstimator, X: Any) -> tuple[Array, Array, list[Trait]]:
-    """Return a clusterer's clusters or a classifier's classes, their sizes and traits."""
-    units = units_of(estimator, X)
-    if (labels := getattr(outermost(estimator), "unit_labels_", None)) is None:
+def by_cluster(estimator: Any, X: Any, sample_weight: Any) -> tuple[Array, Groups]:
+    """Return a clusterer's clusters or a classifier's classes, and those of the rows."""
+    units, outer = by_unit(estimator, X, sample_weight), outermost(estimator)
+    if (labels := getattr(outer, "unit_labels_", None)) is None:
         raise ValueError(
             "This map has no clusters. Fit SOMClusterer(FrozenEstimator(model)) on it."
         )
-    clusters, codes = np.unique(labels, return_inverse=True)
-    traits = traits_of(read_columns(estimator, X), codes[units], len(clusters))
-    return clusters, np.bincount(codes[units], minlength=len(clusters)), traits
+    names, codes = np.unique(labels, return_inverse=True)
+    codes = codes[units.codes]
+    if is_classifier(outer):  # the rows of one unit may differ in their classes
+        names = estimator.classes_
+        codes = names.searchsorted(estimator.predict(trained_columns(estimator, X)))
+    return names, Groups(codes, len(names), units.weights)
+
+
+def cluster_traits(
+    estimator: BaseEstimator, X: Any, sample_weight: Any
+) -> tuple[Array, Array, list[Trait]]:
+    """Return those clusters or classes, their sizes and their traits."""
+    names, groups = by_cluster(estimator, X, sample_weight)
+    return names, groups.sizes, traits_of(read_columns(estimator, X), groups)
 
 
 def telling_traits(traits: list[Trait], group: int, count: int) -> list[Trait]:

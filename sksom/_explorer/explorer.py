@@ -48,6 +48,7 @@ def explore(
     X: Any,
     y: Any = None,
     *,
+    sample_weight: Any = None,
     columns: Any = None,
     max_rows: int | str = "auto",
     title: str = "Self-organizing map",
@@ -64,6 +65,8 @@ def explore(
     y : array-like of shape (n_samples,) or label, default=None
         An outcome, or the label of such a column of X. The map opens in its colours.
         Up to 20 different whole numbers are classes, except for a regressor.
+    sample_weight : array-like of shape (n_samples,) or label, default=None
+        Colours, shares and comparisons follow the weights. Counts stay those of rows.
     columns : array-like, default=None
         The labels, positions or mask of the columns that the page may hold. None is all.
     max_rows : int or "auto", default="auto"
@@ -91,7 +94,7 @@ def explore(
         from sksom._explorer.page import render
     except ModuleNotFoundError as error:
         raise ImportError("explore needs Bokeh: pip install bokeh") from error
-    placed = placed_rows(estimator, X, y, columns)
+    placed = placed_rows(estimator, X, y, sample_weight, columns)
     listing = listing_of(placed, None if is_auto(max_rows) else int(max_rows))
     tables = unit_tables(estimator, placed, anonymous=max_rows == 0)
     return Explorer(render(placed.fitted.grid, tables, listing, str(title)))

@@ -10,6 +10,9 @@ const noun = listing.pictures ? "image" : "row";
 
 const counted = (count, name) => `${count.toLocaleString("en-US")} ${name}${count === 1 ? "" : "s"}`;
 const sum = (units, term) => units.reduce((total, unit) => total + term(unit), 0);
+const weights = contents.weights ?? hits;
+const weightOf = (units) => sum(units, (unit) => weights[unit]);
+const wholeWeight = weightOf(everyUnit);
 const picked = (values, positions) => positions.map((at) => values[at]);
 const searchKey = (text) => text.replace(/[\s()']/g, "");
 const folded = (key) => key.toLowerCase().replace(/(?<=-\d\d)t(?=\d)/, ""); // ISO 8601's T
@@ -19,9 +22,9 @@ const placesOf = (units) => ({ x: picked(cells.data.x, units), y: picked(cells.d
 // Returns a function that compares some units' rows with all others, the strongest trait first.
 function comparer() {
   const weighted = (column, means, units) =>
-    sum(units, (unit) => (column.counts[unit] ? column.counts[unit] * means[unit] : 0));
+    sum(units, (unit) => (column.totals[unit] ? column.totals[unit] * means[unit] : 0));
   const sumsOf = (column, units) => ({
-    count: sum(units, (unit) => column.counts[unit]),
+    count: sum(units, (unit) => column.totals[unit]),
     traits: column.means.map((means) => weighted(column, means, units)),
     scaled: column.scaled ? weighted(column, column.scaled, units) : 0,
   });
@@ -40,8 +43,8 @@ function comparer() {
       const name = column.scaled ? column.name : `${column.name} = ${column.levels[trait]}`;
       return { name, column, inside, outside, effect, strength: weight * Math.abs(effect) };
     });
-    const usual = all.count / listing.n_rows;
-    const [inside, outside] = [1 - own.count / size, 1 - rest / (listing.n_rows - size)];
+    const usual = all.count / wholeWeight;
+    const [inside, outside] = [1 - own.count / size, 1 - rest / (wholeWeight - size)];
     const effect = (inside - outside) / Math.max(usual * (1 - usual), bars.least_variance) ** 0.5;
     const missing = {
       name: `${column.name} is missing`,
@@ -55,7 +58,7 @@ function comparer() {
   }
 
   return (units) => {
-    const size = sum(units, (unit) => hits[unit]);
+    const size = weightOf(units);
     return columns
       .map((column, at) => strongestTrait(column, sumsOf(column, units), totals[at], size))
       .filter((trait) => Number.isFinite(trait.strength) && trait.strength > 1e-4)
@@ -153,8 +156,8 @@ function selectionText(units) {
     const clusters = [...new Set(picked(cut.labels, units))].sort((a, b) => a - b);
     name = `Cluster${clusters.length > 1 ? "s" : ""} ${clusters.join(", ")}`;
   }
-  const share = size / listing.n_rows;
-  return `${name}: ${counted(size, noun)}, ${valueText("share", share, share)} of all`;
+  const share = weightOf(units) / wholeWeight;
+  return `${name}: ${counted(size, noun)}, ${valueText("share", share, share)} of all${contents.weights ? " by weight" : ""}`;
 }
 
 function compareSelection(units) {

@@ -5,11 +5,16 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy.sparse import issparse
-from scipy.stats import rankdata
 from sklearn.base import BaseEstimator
 
 from sksom._base.types import Array
-from sksom._describing.columns import is_label, position_of, read_columns, read_property
+from sksom._describing.columns import (
+    is_label,
+    position_of,
+    read_columns,
+    read_property,
+    read_weights,
+)
 from sksom._describing.exemplars import drawable, exemplars
 from sksom._describing.summary import Column
 from sksom._detector.estimator import SOMOutlierDetector
@@ -44,12 +49,15 @@ class PlacedRows(NamedTuple):
     outcome: Column | None
     extra: Column | None  # the outcome with all its levels, unless the table has it
     units: Array
+    weights: Array | None
     novelty: Array  # the share of X that is more familiar
     flagged: Array | None
     images: Images | None
 
 
-def placed_rows(estimator: BaseEstimator, X: Any, y: Any, labels: Any) -> PlacedRows:
+def placed_rows(
+    estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any, labels: Any
+) -> PlacedRows:
     fitted, outer, images, flagged = fitted_map(estimator), outermost(estimator), None, None
     of_images = fitted.images is not None
     X = gathered(in_memory(X), text_is_paths=not unwrap(estimator)[0]) if of_images else X
@@ -83,7 +91,11 @@ def placed_rows(estimator: BaseEstimator, X: Any, y: Any, labels: Any) -> Placed
         outcome = _outcome(estimator, source, y, len(units))
         if not any(_are_same(own, outcome) for own in columns):
             extra = _unpooled(outcome, source, y)
-    novelty = (rankdata(-scores) - 0.5) / len(scores)
+    weights = read_weights(X, sample_weight, len(units))
+    # Mid-ranks, by weight.
+    ranks = np.unique(-scores, return_inverse=True)[1]
+    sizes = np.bincount(ranks, weights)
+    novelty = (sizes.cumsum() - sizes / 2)[ranks] / sizes.sum()
     return PlacedRows(
         fitted,
         X,
@@ -93,6 +105,7 @@ def placed_rows(estimator: BaseEstimator, X: Any, y: Any, labels: Any) -> Placed
         outcome,
         extra,
         units,
+        weights,
         novelty,
         flagged,
         images,

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sksom._base.types import Array
 from sksom._describing.columns import as_outcome, unit_clusters
 from sksom._describing.planes import plane_of_rows, trust_in
-from sksom._describing.summary import Column, ColumnSummary
+from sksom._describing.summary import Column, ColumnSummary, Groups
 from sksom._encoding.cells import codes_of
 from sksom._encoding.column_types import RARE
 from sksom._explorer.placed import PlacedRows
@@ -29,7 +29,7 @@ class PageColumn(NamedTuple):
     name: str
     kind: str  # "number", "date", "duration" or "share"
     levels: list[str]
-    counts: Array  # of the rows that have a value
+    totals: Array  # the weight of the rows that have a value
     means: list[Array]  # for each trait
     # For a number its means in robust deviations, and for each level one deviation.
     scaled: Array | None
@@ -56,6 +56,7 @@ class Cut(NamedTuple):
 
 class UnitTables(NamedTuple):
     hits: Array
+    weights: Array | None  # of those rows, if they have any
     columns: list[PageColumn]
     views: list[View]
     first_view: int
@@ -66,23 +67,27 @@ class UnitTables(NamedTuple):
 def unit_tables(
     estimator: BaseEstimator, placed: PlacedRows, *, anonymous: bool
 ) -> UnitTables:
-    grid, units, columns = placed.fitted.grid, placed.units, placed.columns
+    grid, columns = placed.fitted.grid, placed.columns
+    units = Groups(placed.units, grid.n_units, placed.weights)
     if outcome := placed.outcome and as_outcome(estimator, placed.outcome):
         others = [c for c in columns if placed.extra or c.name != outcome.name]
         columns = [outcome, *others]
     columns = [c for c in columns if c is outcome or not np.isnan(c.values).all()]
     columns = [_pooled(c, _ANONYMOUS_ROWS if anonymous else 1) for c in columns]
     _check_size(columns, grid.n_units)
-    hits = np.bincount(units, minlength=grid.n_units)
+    hits = np.bincount(placed.units, minlength=grid.n_units)
     cuts, first_cut = _cuts(estimator, placed)
-    views, summed = _map_views(estimator, placed, hits, bool(cuts)), []
+    views, summed = _map_views(estimator, placed, units, bool(cuts)), []
     first_view = len(views) if outcome else 0
     for at, column in enumerate(columns):
-        summed.append(_page_column(column.by(units, grid.n_units)))
-        views += _column_views(column, summed[-1], at)
+        summed.append(_page_column(summary := column.by(units)))
+        views += _column_views(summary, summed[-1], at)
         if at == 0 and placed.outcome and not is_classifier(outermost(estimator)):
-            views += _mean_of_classes(placed.outcome, column, units, grid.n_units)
-    return UnitTables(hits.astype(np.int32), summed, views, first_view, cuts, first_cut)
+            views += _mean_of_classes(placed.outcome, column, units)
+    weights = None if placed.weights is None else units.sizes
+    return UnitTables(
+        hits.astype(np.int32), weights, summed, views, first_view, cuts, first_cut
+    )
 
 
 def _pooled(column: Column, least_rows: int) -> Column:
@@ -111,25 +116,25 @@ def _check_size(columns: list[Column], n_units: int) -> None:
 
 def _page_column(summary: ColumnSummary) -> PageColumn:
     column, plane = summary.column, plane_of_rows(summary)
-    counts = summary.counts.astype(np.int32)
+    totals = summary.totals.astype(np.int32 if summary.groups.weights is None else float)
     if column.column_type.has_levels:
         levels = list(map(str, plane.levels))
         shares = list(summary.shares.T.astype(np.float32, "C"))
         deviations = summary.share_deviations.tolist()
-        return PageColumn(column.name, "share", levels, counts, shares, None, deviations)
+        return PageColumn(column.name, "share", levels, totals, shares, None, deviations)
     scaled = summary.standardized().means.astype(np.float32)
     kind = "share" if column.is_flag else plane.kind
     name = column.name + " (UTC)" * bool(column.column_type.time_zone)
-    return PageColumn(name, kind, [], counts, [summary.means], scaled, [])
+    return PageColumn(name, kind, [], totals, [summary.means], scaled, [])
 
 
-def _column_views(column: Column, summed: PageColumn, at: int) -> list[View]:
-    name, levels, trust = summed.name, tuple(summed.levels), trust_in(summed.counts)
+def _column_views(summary: ColumnSummary, summed: PageColumn, at: int) -> list[View]:
+    name, levels, trust = summed.name, tuple(summed.levels), trust_in(summary.counts)
 
     def of_trait(group: str, label: str, caption: str, trait: int) -> View:
         values = summed.means[trait]
         limits = robust_limits(values, trust)
-        if summed.kind == "share" and summed.counts.any():  # its extremes are what matters
+        if summed.kind == "share" and summary.counts.any():  # its extremes are what matters
             limits = float(np.nanmin(values)), float(np.nanmax(values))
         return View(group, label, caption, summed.kind, (at, trait), limits)
 
@@ -139,13 +144,13 @@ def _column_views(column: Column, summed: PageColumn, at: int) -> list[View]:
     if len(levels) == 2:
         return [of_trait("Columns", name, f"Share of {name} = {levels[1]}", 1)]
     shares = np.array(summed.means)
-    if column.column_type.kind == "ordered":
+    if summary.column.column_type.kind == "ordered":
         values, limits = np.arange(len(levels)) @ shares, (0, len(levels) - 1)
         main = View(
             "Columns", name, f"Mean level of {name}", "ordered", values, limits, levels
         )
     else:
-        codes = np.where(summed.counts > 0, shares.argmax(axis=0), np.nan)
+        codes = np.where(summary.counts > 0, shares.argmax(axis=0), np.nan)
         main = _categories("Columns", name, f"Commonest {name}", levels, codes)
     return [main] + [
         of_trait("Levels", f"{name} = {level}", f"Share of {name} = {level}", trait)
@@ -153,13 +158,11 @@ def _column_views(column: Column, summed: PageColumn, at: int) -> list[View]:
     ]
 
 
-def _mean_of_classes(
-    given: Column, shown: Column, units: Array, n_units: int
-) -> list[View]:
+def _mean_of_classes(given: Column, shown: Column, units: Groups) -> list[View]:
     """Whole numbers that were taken for classes may be ratings, which do have a mean."""
     if given.column_type.has_levels or len(shown.column_type.levels) < 3:
         return []
-    summary, name = given.by(units, n_units), given.name
+    summary, name = given.by(units), given.name
     means, limits = summary.means, robust_limits(summary.means, trust_in(summary.counts))
     return [View("Columns", f"{name}, mean", f"Mean of {name}", "number", means, limits)]
 
@@ -173,10 +176,12 @@ def _categories(group: str, label: str, caption: str, levels: Any, codes: Array)
 
 
 def _map_views(
-    estimator: BaseEstimator, placed: PlacedRows, hits: Array, clustered: bool
+    estimator: BaseEstimator, placed: PlacedRows, units: Groups, clustered: bool
 ) -> list[View]:
+    hits, counted = units.sizes, "Rows" if units.weights is None else "Weight"
+
     def means(values: Array) -> Array:
-        return np.bincount(placed.units, values, len(hits)) / np.where(hits, hits, np.nan)
+        return units.sums(values) / np.where(hits, hits, np.nan)
 
     views: list[View] = []
     outer: Any = outermost(estimator)
@@ -205,7 +210,7 @@ def _map_views(
             robust_limits(ridges),
             palette="Magma256",
         ),
-        View("Map", "Hits", "Rows", "number", hits.astype(float), (0, int(hits.max()))),
+        View("Map", "Hits", counted, "number", hits.astype(float), (0, float(hits.max()))),
         View("Map", "Novelty", rank, "share", novelty, palette="Magma256"),
     ]
 

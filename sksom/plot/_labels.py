@@ -10,7 +10,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier
 
 from sksom._base.types import Array
-from sksom._describing.columns import read_property, units_of, without_unlabeled
+from sksom._describing.columns import (
+    by_unit,
+    read_property,
+    values_of,
+    without_unlabeled,
+)
 from sksom._wrapping.unwrap import fitted_map, outermost
 from sksom.metrics import u_matrix
 from sksom.plot._borders import MapDisplay, clusters_to_draw
@@ -66,12 +71,13 @@ class ClassDisplay(MapDisplay):
         X: ArrayLike,
         y: ArrayLike,
         *,
+        sample_weight: Any = None,
         clusters: Any = "auto",
         ax: Axes | None = None,
     ) -> Self:
         """Draw each unit's classes: ``y`` has one for each row, or names a column of X."""
         topology = fitted_map(estimator).grid.topology
-        counts, classes, name = class_counts(estimator, X, y)
+        counts, classes, name = class_counts(estimator, X, y, sample_weight)
         display = cls(counts, classes, name=name, topology=topology)
         return display.with_clusters(clusters_to_draw(estimator, clusters)).plot(ax)
 
@@ -164,6 +170,7 @@ class PlacementDisplay(MapDisplay):
         y: ArrayLike | None = None,
         *,
         names: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
         topology: str = "rectangular",
     ) -> None:
         self.grid, self.background = grid_of(u_matrix, topology), np.asarray(u_matrix)
@@ -171,6 +178,9 @@ class PlacementDisplay(MapDisplay):
         self.positions = self.grid.coordinates()[units] + _spread_within_cells(units)
         self.classes, self.codes = encode_labels(
             np.full(len(units), "rows") if y is None else y, len(units)
+        )
+        self.areas = (
+            1.0 if weights is None else np.divide(weights, np.asarray(weights).mean())
         )
         self.legend_title = name_of(y, "")
         self.names = np.array([]) if names is None else np.ravel(names)
@@ -187,13 +197,23 @@ class PlacementDisplay(MapDisplay):
         y: ArrayLike | None = None,
         *,
         names: ArrayLike | None = None,
+        sample_weight: Any = None,
         clusters: Any = "auto",
         ax: Axes | None = None,
     ) -> Self:
-        """Place rows on the map, coloured by ``y`` and annotated with ``names``."""
+        """Place rows on the map, coloured by ``y`` and annotated with ``names``.
+
+        Both may name a column of X. A dot's area follows its weight.
+        """
         fitted = fitted_map(estimator)
-        units, topology = units_of(estimator, X), fitted.grid.topology
-        display = cls(u_matrix(estimator), units, y, names=names, topology=topology)
+        (units, _, weights), topology = (
+            by_unit(estimator, X, sample_weight),
+            fitted.grid.topology,
+        )
+        y, names = values_of(X, y), values_of(X, names)
+        display = cls(
+            u_matrix(estimator), units, y, names=names, weights=weights, topology=topology
+        )
         return display.with_clusters(clusters_to_draw(estimator, clusters)).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
@@ -207,7 +227,7 @@ class PlacementDisplay(MapDisplay):
         self.scatter_ = ax.scatter(
             self.positions[:, 0],
             self.positions[:, 1],
-            s=np.clip(6000 / len(self.positions), 5, 40),
+            s=np.clip(6000 / len(self.positions), 5, 40) * self.areas,
             c=add_legend(ax, self.classes, self.legend_title)[self.codes],
             edgecolors="white",
             linewidths=0.3,
@@ -226,19 +246,18 @@ class PlacementDisplay(MapDisplay):
 
 
 def class_counts(
-    estimator: BaseEstimator, X: ArrayLike, y: Any
+    estimator: BaseEstimator, X: ArrayLike, y: Any, sample_weight: Any
 ) -> tuple[Array, Array, str]:
     """Return each unit's count of each class in the grid's shape, the classes, a title."""
-    grid, units = fitted_map(estimator).grid, units_of(estimator, X)
-    column = read_property(estimator, X, y, len(units))
+    grid, units = fitted_map(estimator).grid, by_unit(estimator, X, sample_weight)
+    column = read_property(estimator, X, y, len(units.codes))
     name, column_type, values = without_unlabeled(estimator, column)
     known = ~np.isnan(values)
     found, codes = encode_labels(values[known], int(known.sum()))
     classes = column_type.restore(found)
     if column_type.kind == "number" and not np.any(found % 1):
         classes = found.astype(np.int64)
-    counts = np.zeros((grid.n_units, len(classes)), np.intp)
-    np.add.at(counts, (units[known], codes), 1)
+    counts = units.take(known).crossed(codes, len(classes))
     return counts.reshape(*grid.shape, -1), classes, name or "class"
 
 

@@ -12,9 +12,10 @@ from sklearn.base import BaseEstimator, is_classifier
 from sksom._describing.columns import (
     MOST_CLASSES,
     as_outcome,
+    by_unit,
     read_columns,
     read_property,
-    units_of,
+    values_of,
 )
 from sksom._describing.planes import Plane, most_telling, plane_of_rows, planes_of
 from sksom._input.image_collections import gathered
@@ -61,6 +62,7 @@ class OverviewDisplay(PanelDisplay):
         X: Any = None,
         y: ArrayLike | None = None,
         *,
+        sample_weight: Any = None,
         ax: Axes | Sequence[Axes] | None = None,
     ) -> Self:
         """Draw up to six panels. Groups need a wrapper that has them.
@@ -69,7 +71,7 @@ class OverviewDisplay(PanelDisplay):
         """
         fitted, clusters = fitted_map(estimator), clusters_to_draw(estimator, "auto")
         grid, topology = fitted.grid, fitted.grid.topology
-        images, rows = [], X
+        images, rows, weights = [], X, values_of(X, sample_weight)
         if fitted.images and X is not None:
             X = gathered(X)
             given, deep = (
@@ -82,7 +84,7 @@ class OverviewDisplay(PanelDisplay):
             images = [ExemplarDisplay.of_rows(fitted, given, rows)]
         maps: list[MapDisplay] = [
             UMatrixDisplay(u_matrix(estimator), topology=topology),
-            HitsDisplay(hits_of(estimator, rows), topology=topology),
+            HitsDisplay(hits_of(estimator, rows, weights), topology=topology),
         ]
         outer = outermost(estimator)
         if (groups := getattr(outer, "unit_labels_", None)) is not None:
@@ -94,11 +96,11 @@ class OverviewDisplay(PanelDisplay):
             if X is None:
                 raise ValueError("Classes are drawn from X and y together, but X is None.")
             is_label = np.ndim(y) == 0 or isinstance(y, tuple)
-            maps.append(_outcome(estimator, X if is_label else rows, y))
+            maps.append(_outcome(estimator, X if is_label else rows, y, weights))
         planes = (
             planes_of(estimator)
             if fitted.keeps_columns
-            else _planes_of_columns(estimator, X)
+            else _planes_of_columns(estimator, X, weights)
         )
         room = _PANELS - len(maps)
         # Training gives way where there are more planes than room for them.
@@ -111,28 +113,28 @@ class OverviewDisplay(PanelDisplay):
         return cls([*images, *maps, *history]).plot(ax)
 
 
-def _planes_of_columns(estimator: BaseEstimator, X: Any) -> list[Plane]:
+def _planes_of_columns(estimator: BaseEstimator, X: Any, weights: Any) -> list[Plane]:
     """Learned features mean nothing to a reader, so a table's columns stand in."""
     fitted, planes = fitted_map(estimator), []
     if X is None or fitted.images or not (columns := read_columns(estimator, X)):
         return []
-    units, n_units = units_of(estimator, X), fitted.grid.n_units
+    units, n_units = by_unit(estimator, X, weights), fitted.grid.n_units
     for column in columns:
-        plane = plane_of_rows(summary := column.by(units, n_units))
+        plane = plane_of_rows(summary := column.by(units))
         compared = plane.values if plane.levels else summary.standardized().means
         planes.append(plane._replace(features=np.nan_to_num(compared).reshape(n_units, -1)))
     return planes
 
 
-def _outcome(estimator: BaseEstimator, X: Any, y: Any) -> MapDisplay:
+def _outcome(estimator: BaseEstimator, X: Any, y: Any, weights: Any) -> MapDisplay:
     """Return pies of a few classes, and else the units' means or shares."""
-    grid, units = fitted_map(estimator).grid, units_of(estimator, X)
-    column = as_outcome(estimator, read_property(estimator, X, y, len(units)))
+    grid, units = fitted_map(estimator).grid, by_unit(estimator, X, weights)
+    column = as_outcome(estimator, read_property(estimator, X, y, len(units.codes)))
     distinct = np.unique(column.values[~np.isnan(column.values)])
     few = len(distinct) <= MOST_CLASSES
     classes = column.column_type.has_levels or column.is_flag
     if not (few and classes) or np.ndim(y) == 0 or isinstance(y, tuple):
-        summary = column._replace(name=column.name or "y").by(units, grid.n_units)
+        summary = column._replace(name=column.name or "y").by(units)
         return PropertyDisplay.of_plane(plane_of_rows(summary), grid)
-    counts, names, title = class_counts(estimator, X, y)
+    counts, names, title = class_counts(estimator, X, y, weights)
     return ClassDisplay(counts, names, name=title, topology=grid.topology)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sksom._base.types import Array
-from sksom._describing.columns import read_property, units_of
+from sksom._describing.columns import by_unit, read_property
 from sksom._describing.planes import Plane, plane_of_rows, planes_of, trust_in
 from sksom._wrapping.unwrap import fitted_map
 from sksom.plot._borders import MapDisplay, clusters_to_draw
@@ -75,14 +75,15 @@ class PropertyDisplay(MapDisplay):
         X: Any,
         values: Any,
         *,
+        sample_weight: Any = None,
         clusters: Any = "auto",
         ax: Axes | None = None,
         cmap: str = "viridis",
     ) -> Self:
         """Draw ``values``: the label of a column of X, or one value for each row."""
-        grid, units = fitted_map(estimator).grid, units_of(estimator, X)
-        column = read_property(estimator, X, values, len(units))
-        display = cls.of_plane(plane_of_rows(column.by(units, grid.n_units)), grid, cmap)
+        grid, units = fitted_map(estimator).grid, by_unit(estimator, X, sample_weight)
+        column = read_property(estimator, X, values, len(units.codes))
+        display = cls.of_plane(plane_of_rows(column.by(units)), grid, cmap)
         return display.with_clusters(clusters_to_draw(estimator, clusters)).plot(ax)
 
     @classmethod
@@ -193,6 +194,7 @@ class ComponentPlanesDisplay(PanelDisplay):
         *,
         features: Sequence[Any] | None = None,
         feature_names: Sequence[str] | None = None,
+        sample_weight: Any = None,
         clusters: Any = "auto",
         ax: Axes | Sequence[Axes] | None = None,
         cmap: str = "viridis",
@@ -202,7 +204,7 @@ class ComponentPlanesDisplay(PanelDisplay):
         With X, these may be columns that the map was not trained on. Titles are the
         columns' names, or ``feature_names``.
         """
-        planes = planes_of(estimator, X, features, feature_names)
+        planes = planes_of(estimator, X, features, feature_names, sample_weight)
         if not 0 < len(planes) <= _MOST_PLANES:
             raise ValueError(
                 f"A figure holds 1 to {_MOST_PLANES} planes, not {len(planes)}. Choose "

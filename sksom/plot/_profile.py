@@ -58,6 +58,7 @@ class ProfileDisplay(Display):
         X: Any,
         *,
         features: Sequence[Any] | None = None,
+        sample_weight: Any = None,
         ax: Axes | None = None,
         cmap: str = "RdBu_r",
     ) -> Self:
@@ -65,7 +66,7 @@ class ProfileDisplay(Display):
 
         Columns that the map was not trained on, such as an outcome, are among those.
         """
-        clusters, sizes, traits = cluster_traits(estimator, X)
+        clusters, sizes, traits = cluster_traits(estimator, X, sample_weight)
         if not traits:
             raise ValueError("X has no columns to show. For images, use ExemplarDisplay.")
         if features is None:
@@ -79,6 +80,8 @@ class ProfileDisplay(Display):
         texts = np.array([[*map(t.text, t.values), t.text(t.overall)] for t in traits]).T
         heads = [
             f"{name}\nn={size:,}"
+            if sample_weight is None
+            else f"{name}\n{size / sizes.sum():.0%}"
             for name, size in zip([*clusters, "all"], [*sizes, sizes.sum()], strict=True)
         ]
         return cls(effects, heads, [t.name for t in traits], texts=texts, cmap=cmap).plot(

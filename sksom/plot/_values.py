@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sksom._base.types import Array
-from sksom._wrapping.unwrap import fitted_map, trained_columns
+from sksom._wrapping.unwrap import fitted_map
 from sksom.metrics import hit_counts, u_matrix
 from sksom.plot._borders import MapDisplay, clusters_to_draw
 from sksom.plot._canvas import (
@@ -116,6 +116,8 @@ class HitsDisplay(ValueDisplay):
         X: ArrayLike | None = None,
         *,
         reference: ArrayLike | None = None,
+        sample_weight: Any = None,
+        reference_weight: Any = None,
         clusters: Any = "auto",
         ax: Axes | None = None,
         cmap: str | None = None,
@@ -123,18 +125,27 @@ class HitsDisplay(ValueDisplay):
         """Draw the hits of X, or without it the weight of each unit's training rows.
 
         With the rows of a ``reference`` group, a unit shows log2 of its share of X over its
-        share of those. Units with few rows are drawn towards 0.
+        share of those. Units with few rows are drawn towards 0. Its weights are
+        ``reference_weight``, or the same column as those of X.
         """
-        return (
-            cls(
-                hits_of(estimator, X),
-                reference=None if reference is None else hits_of(estimator, reference),
-                topology=fitted_map(estimator).grid.topology,
-                cmap=cmap,
+        if reference_weight is None and isinstance(sample_weight, str):
+            reference_weight = sample_weight
+        hits, others = hits_of(estimator, X, sample_weight), None
+        if reference is not None:
+            # What counts as few goes by the rows, however much they weigh.
+            others = hits_of(estimator, reference, reference_weight)
+            others = others * (
+                1 if reference_weight is None else np.shape(reference)[0] / others.sum()
             )
-            .with_clusters(clusters_to_draw(estimator, clusters))
-            .plot(ax)
+            hits = hits * (
+                1 if sample_weight is None or X is None else np.shape(X)[0] / hits.sum()
+            )
+        display = cls(
+            hits, reference=others, topology=fitted_map(estimator).grid.topology, cmap=cmap
         )
+        if sample_weight is not None and others is None:
+            display.label = "weight"
+        return display.with_clusters(clusters_to_draw(estimator, clusters)).plot(ax)
 
     def _set_limits(self) -> str:
         highest = np.nanmax(np.abs(self.values)) or 1
@@ -185,9 +196,9 @@ class AdaptationDisplay(PanelDisplay):
         return cls(s, o, topology=fitted.grid.topology, cmap=cmap).plot(ax)
 
 
-def hits_of(estimator: BaseEstimator, X: ArrayLike | None) -> Array:
+def hits_of(estimator: BaseEstimator, X: ArrayLike | None, sample_weight: Any) -> Array:
     if X is not None:
-        return hit_counts(estimator, trained_columns(estimator, X))
+        return hit_counts(estimator, X, sample_weight=sample_weight)
     fitted = fitted_map(estimator)
     return fitted.hits.reshape(fitted.grid.shape)
 
