@@ -144,6 +144,13 @@ def test_fit_fixes_the_form():
             read(given, frame(later))
 
 
+def test_thousands_that_a_reader_took_for_decimals_are_refused():
+    text = "price;count\n1.234,5;12.345\n7,25;950\n80,1;3.001"
+    with pytest.raises(ValueError, match="'count' is ambiguous"):
+        TableEncoder().fit(pd.read_csv(io.StringIO(text), sep=";"))
+    assert_allclose(read([12.345, 950, 3.001]), [12.345, 950, 3.001])
+
+
 @pytest.mark.parametrize("later", [["Y", "N"], [True, False], [1, 0], ["TRUE", "no"]])
 def test_a_flag_is_read_in_any_spelling(later):
     assert read(["yes", "no"] * 9, frame(later)).tolist() == ["yes", "no"]

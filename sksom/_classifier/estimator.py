@@ -42,8 +42,8 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
     Units borrow votes from those that the data connects them to, so a few labels go a long
     way. Held-out labels decide how much they borrow, whether a row blends its nearest
     units, and how much is mixed in of a logistic regression that linear models on the
-    units correct. With fewer than
-    30 labels, or if none of that helps, a row gets its unit's majority.
+    units correct. With fewer than 30 labels, or if none of that helps, a row gets its
+    unit's majority.
 
     Parameters
     ----------

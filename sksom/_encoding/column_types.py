@@ -12,7 +12,7 @@ import numpy as np
 from sksom._base.sampling import by_weight
 from sksom._base.types import Array
 from sksom._encoding.cells import Cells, cells_of_array, codes_of
-from sksom._encoding.text import BLANKS, MARKERS, key_of
+from sksom._encoding.text import BLANKS, MARKERS, ambiguous, key_of
 from sksom._encoding.text_numbers import common_unit, is_currency, parse_number
 from sksom._encoding.written import FEW_VALUES, SERIAL_DIGITS, Spelling, spelling_of
 from sksom._input.containers import new_series
@@ -37,9 +37,7 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
 
 
 class ColumnType(NamedTuple):
-    kind: (
-        str  # "number", "date", "duration", "ordered", "category", or "none" without values
-    )
+    kind: str  # "number", "date", "duration", "ordered", "category", or else "none"
     form: str | None = None  # how numbers or dates are written, if they are text
     levels: tuple = ()  # their labels; the last one may stand for all rare ones
     positions: dict[str, int] = {}  # noqa: RUF012  (of each level's key)
@@ -106,8 +104,7 @@ class ColumnType(NamedTuple):
             return values
         if self.unit == "%" and np.median(sizes) < min(self.size / 10, 1):
             raise self._other_form(cells.name, sizes[0].item())
-        # It has taken thousands marks for decimal points, unless they cannot have been.
-        marked = sizes.max() < 1000 and sizes.min() >= 1 and np.all(sizes.round(3) == sizes)
+        marked = _may_be_marked(sizes)
         if self.form != "comma" or self.unit or not marked or self.size < _LEAST_MARKED:
             return values
         fractions = np.nan_to_num(values) % 1 != 0
@@ -125,10 +122,8 @@ class ColumnType(NamedTuple):
     def _by_number(self) -> dict[float | None, int]:
         """Return the positions of the levels that spell a number, unless two spell one."""
         found: dict[float | None, set[int]] = {}
-        is_flag = set(map(_spelled, self.positions)) == {
-            0,
-            1,
-        }  # an f beside m is no "false"
+        # An f beside an m is no "false".
+        is_flag = set(map(_spelled, self.positions)) == {0, 1}
         for key, at in self.positions.items():
             number = (
                 _spelled(key) if is_flag or len(key) > 1 else parse_number("point", "", key)
@@ -192,6 +187,9 @@ def infer_types(
     A ``brief`` category, for people to read, has no more than its 40 commonest levels.
     """
     quantities = [_quantity(cells, named) for cells in columns]
+    if any(quantity and quantity.form == "comma" for quantity in quantities):
+        for cells in columns:
+            _refuse_marks_as_points(cells)
     # A file that writes NA among its numbers means the same by it among its categories.
     markers = {*BLANKS, *blanks}
     for cells, quantity in zip(columns, quantities, strict=True):
@@ -201,6 +199,19 @@ def infer_types(
         quantity or _categories(cells, weights, tuple(sorted(markers)), brief)
         for cells, quantity in zip(columns, quantities, strict=True)
     ]
+
+
+def _may_be_marked(sizes: Array) -> bool:
+    """Tell whether a reader may have taken these numbers' thousands marks for points."""
+    return bool(np.all((sizes >= 1) & (sizes < 1000) & (sizes.round(3) == sizes)))
+
+
+def _refuse_marks_as_points(cells: Cells) -> None:
+    sizes = np.abs(cells.values[np.nan_to_num(cells.values) != 0])
+    if cells.kind == "number" and _may_be_marked(sizes):
+        for size in sizes[sizes.round(2) != sizes][:1]:
+            cause = f"beside columns with decimal commas, {size} may have a thousands mark"
+            raise ambiguous(cells.name, cause)
 
 
 def _quantity(cells: Cells, named: bool) -> ColumnType | None:

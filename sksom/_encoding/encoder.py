@@ -36,6 +36,10 @@ class TableEncoder(TransformerMixin, Stored):
     An unknown level lies apart from the known ones. Ids and free text are left out, with a
     warning.
 
+    Text that mostly holds digits is read as numbers, dates or times, in the one form that
+    `fit` finds. If the column does not settle that, or later cells have another, the error
+    names the column.
+
     Parameters
     ----------
     weights : dict or None, default=None

@@ -12,9 +12,7 @@ from sksom._base.types import Array
 
 N_FOLDS = 5
 _AMPLE_ROWS = 2**17  # of which half train a map nearly as well, so that two folds do
-MODE_ROWS = (
-    10  # fewer rows that lie together are strays; so many equal ones will come again
-)
+MODE_ROWS = 10  # fewer that lie together are strays; ten equal ones will come again
 # A table is discrete if its rows hold a quarter of all combinations of a few values.
 _DISCRETE_SHARE = 0.25
 _MOST_DISCRETE_VALUES = 100
