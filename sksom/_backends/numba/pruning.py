@@ -21,7 +21,7 @@ _LANES = 128
 _DIRECT_COST = 8
 
 
-class Groups(NamedTuple):
+class Balls(NamedTuple):
     """Units in groups, each unit in that with the nearest centre."""
 
     prototypes: Array
@@ -152,7 +152,7 @@ def _gather(
 
 @kernel
 def search_groups(
-    X: Array, indices: Array, groups: Groups, units: Array, squared: Array
+    X: Array, indices: Array, groups: Balls, units: Array, squared: Array
 ) -> float:
     """Fill in the rows' nearest units, given infinite ``squared``. Return the work.
 

@@ -102,7 +102,7 @@ def _searched(
 
 def _groups(
     prototypes: Array, rounding: float, nearest: Nearest, masked: bool
-) -> pruning.Groups:
+) -> pruning.Balls:
     n_units, origin = len(prototypes), center_of(prototypes)
     # Steps of the golden ratio cover a grid of any shape evenly.
     picks = np.arange(round(n_units**0.5)) * (5**0.5 - 1) / 2 % 1 * n_units
@@ -115,7 +115,7 @@ def _groups(
             shares = (1 / np.diff(starts))[labels[members]].astype(prototypes.dtype)
             centers = centers + csr_array((shares, members, starts)) @ offsets
     offsets, gaps = offsets[members], cdist(centers, centers).astype(prototypes.dtype)
-    return pruning.Groups(
+    return pruning.Balls(
         prototypes,
         rounding,
         origin,
