@@ -121,7 +121,8 @@ def test_the_rate_holds_for_any_discrete_table(seed):
         [draws[k](s, n_rows + 5000) for k, s in zip(kinds, sizes, strict=False)]
     )
     detector = fitted(X[:n_rows], false_alarm_rate=rate)
-    assert flagged(detector, X[n_rows:]) < rate + 4 * (rate / n_rows) ** 0.5
+    error = (rate / n_rows + rate / 5000) ** 0.5  # of the threshold, and of the count
+    assert flagged(detector, X[n_rows:]) < rate + 4 * error
 
 
 def test_complete_rows_are_normal_where_most_rows_lack_some_columns(rng):
