@@ -91,6 +91,22 @@ sksom.SOMOutlierDetector().fit(X[:300]).explain(X)
     assert not list(tmp_path.rglob("*.nbi"))
 
 
+def test_an_upgrade_may_rename_what_a_cached_kernel_takes(tmp_path):
+    source = """
+from collections import namedtuple
+from sksom._base.jit import kernel
+{0} = namedtuple("{0}", "value")
+@kernel
+def doubled(record):
+    return 2 * record.value
+print(doubled({0}(21)))
+"""
+    for name in ["Record", "Renamed"]:
+        (tmp_path / "module.py").write_text(source.format(name))
+        assert run_python("import module", cwd=tmp_path) == "42"
+    assert list(tmp_path.rglob("*.nbi"))
+
+
 def test_an_installation_with_nowhere_to_write(tmp_path):
     package = tmp_path / "sksom"
     ignored = shutil.ignore_patterns("__pycache__")

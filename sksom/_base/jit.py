@@ -10,6 +10,8 @@ A loop that both stores and sums is vectorised only if its arrays lie far enough
 memory, so its rounding may change from call to call. Give such a sum a loop of its own.
 """
 
+import linecache
+import zlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -35,6 +37,10 @@ _OPTIONS: dict[str, Any] = {
 
 def kernel(function: Function) -> Function:
     """Compile on first use, and cache the result if any folder is writable."""
+    # Numba unpickles a cache before it sees that it is stale, and fails if an upgrade has
+    # renamed a record. So each version of a file gets caches of another name.
+    source = "".join(linecache.getlines(function.__code__.co_filename))
+    function.__qualname__ += f"_{zlib.crc32(source.encode()):x}"
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
