@@ -79,7 +79,7 @@ def upgrade_wrapper(state: State, version: int) -> State:
 
 def upgrade_regressor(state: State, version: int) -> State:
     if version < 8 and "_trend" in state:
-        state["_tails"] = []
+        state |= {"_tails": [], "_limits": None}
     return upgrade_wrapper(state, version)
 
 

@@ -132,6 +132,15 @@ def test_a_relation_to_a_skewed_column_survives_the_encoder(rng, relation, least
     assert model.fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) > least
 
 
+@pytest.mark.parametrize("holds", [True, False])
+def test_extreme_rows_tell_whether_a_line_holds_out_there(rng, holds):
+    X = rng.normal(size=(1000, 3))
+    X[0, 0] = 1000
+    y = X.sum(axis=1) if holds else X.clip(max=3).sum(axis=1)
+    found = SOMRegressor(random_state=0).fit(X, y).predict([[500, 0, 0], [0, 20, 0]])
+    assert_allclose(found, [500 if holds else 3, 20], rtol=0.25)
+
+
 def test_a_frequent_level_is_never_pooled(rng):
     shops = rng.integers(100, size=3000)
     X = pd.DataFrame({"shop": [f"s{at}" for at in shops], "n": rng.normal(size=3000)})

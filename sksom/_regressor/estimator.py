@@ -7,9 +7,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_array, check_consistent_length
 
+from sksom._backends.stored_rows import stays_sparse
 from sksom._base.callbacks import watching
 from sksom._base.devices import on_host
 from sksom._base.estimator import PublicModule
+from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._encoding.scaling import Scaling
 from sksom._input.checks import check_some_weight
@@ -118,9 +120,11 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, MapWrapper):
             fitted = fitted_map(self._fit_map(som, X, weights, watch))
             self._target_shape, self._n_blended = targets.shape[1:], BLENDED_UNITS
             table, targets = fitted.read(X), targets.reshape(len(targets), -1)
-            weights = fitted.learned_weights(table, weights)
-            examples = Examples.of(fitted, table, weights, targets)
+            learned = fitted.learned_weights(table, weights)
+            examples = Examples.of(fitted, table, learned, targets)
             self._fit_models(fitted, examples, targets[examples.positions])
+            aside = (learned == 0) * (1.0 if weights is None else weights)
+            self._fit_limits(fitted, table, targets, aside)
         return self
 
     def score(
@@ -134,9 +138,34 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, MapWrapper):
         self._check_columns(X)
         fitted = fitted_map(self.estimator_)
         table = fitted.imputed(read_known(fitted, X))
+        return self._predict(fitted, table, self._limits).reshape(-1, *self._target_shape)
+
+    def _predict(self, fitted: FittedMap, table: Table, limits: Array | None) -> Array:
+        if limits is not None:
+            table = Table(table.dense().clip(*limits).astype(table.dtype), table.dtype)
         rows, blend = complete_rows(fitted, table), blend_of(fitted, table, self._n_blended)
-        found = self._global(rows) + self._local.predict(self._inputs.apply(rows), blend)
-        return found.reshape(-1, *self._target_shape)
+        return self._global(rows) + self._local.predict(self._inputs.apply(rows), blend)
+
+    def _fit_limits(
+        self, fitted: FittedMap, table: Table, targets: Array, weights: Array
+    ) -> None:
+        """Let the extreme rows that were set aside tell whether the line holds out there."""
+        self._limits: Array | None = None
+        aside = (weights > 0) & table.has_values
+        if not aside.any() or stays_sparse(table.values):
+            return
+        table, (low, high) = fitted.imputed(table.take(aside)), fitted.bounds
+        passed = np.array(
+            [table.dense().min(axis=0) < low, table.dense().max(axis=0) > high]
+        )
+        limits = np.where(passed, fitted.bounds, [[-np.inf], [np.inf]])
+        free, limited = (
+            np.sum(
+                weights[aside] @ (self._predict(fitted, table, own) - targets[aside]) ** 2
+            )
+            for own in (None, limits)
+        )
+        self._limits = limits if limited < free else None
 
     def _fit_models(self, fitted: FittedMap, examples: Examples, targets: Array) -> None:
         self._trend, self._tails = fit_trend(examples, targets)
