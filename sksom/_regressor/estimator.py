@@ -149,22 +149,16 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, MapWrapper):
     def _fit_limits(
         self, fitted: FittedMap, table: Table, targets: Array, weights: Array
     ) -> None:
-        """Let the extreme rows that were set aside tell whether the line holds out there."""
+        """Let the extreme rows that were set aside tell if the line holds out there."""
         self._limits: Array | None = None
         aside = (weights > 0) & table.has_values
         if not aside.any() or stays_sparse(table.values):
             return
         table, (low, high) = fitted.imputed(table.take(aside)), fitted.bounds
-        passed = np.array(
-            [table.dense().min(axis=0) < low, table.dense().max(axis=0) > high]
-        )
+        passed = [table.dense().min(axis=0) < low, table.dense().max(axis=0) > high]
         limits = np.where(passed, fitted.bounds, [[-np.inf], [np.inf]])
-        free, limited = (
-            np.sum(
-                weights[aside] @ (self._predict(fitted, table, own) - targets[aside]) ** 2
-            )
-            for own in (None, limits)
-        )
+        errors = (self._predict(fitted, table, a) - targets[aside] for a in (None, limits))
+        free, limited = (np.sum(weights[aside] @ own**2) for own in errors)
         self._limits = limits if limited < free else None
 
     def _fit_models(self, fitted: FittedMap, examples: Examples, targets: Array) -> None:

@@ -1,5 +1,6 @@
 """What a table holds as evidence, and folds in which no held-out row leaves a copy."""
 
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,6 +16,8 @@ _AMPLE_ROWS = 2**17  # of which half train a map nearly as well, so that two fol
 MODE_ROWS = 10  # fewer that lie together are strays; ten equal ones will come again
 # A table is discrete if its rows hold a quarter of all combinations of a few values.
 _DISCRETE_SHARE = 0.25
+_FULL_SHARE = 0.75  # with targets, where a copy that is taken for evidence does more harm
+_USUAL_COPIES = 0.95  # a quantile
 _MOST_DISCRETE_VALUES = 100
 _FEW_POINTS = 20
 _BLOCK_VALUES = 2**21
@@ -36,16 +39,20 @@ class Observations(NamedTuple):
     def of(cls, table: Table, weights: Array | None, targets: Array | None = None) -> Self:
         """All rows must have a weight. ``targets`` has a row for each."""
         distinct = Distinct.of(table.values, table.dtype, weights)
-        least = 1.0 if weights is None else weights.min()
-        discrete = _is_discrete(table, distinct.first_rows, distinct.weights / least)
         first, of_rows, totals = (
             distinct if targets is None else distinct.by(targets, weights)
         )
-        totals = totals / (least if discrete else np.median(totals))
-        # A heavy row of a survey must not vouch for its own target.
-        recurring = discrete | ((totals >= MODE_ROWS) & (targets is None))
-        most = max(len(of_rows), _AMPLE_ROWS) / totals.sum()
-        counts = np.where(recurring, np.rint(totals * min(most, 1)), 1).clip(1).astype(int)
+        draws = _draws(of_rows, totals, weights)
+        if _is_discrete(table, targets, first, draws):
+            totals = totals * (draws.sum() / totals.sum())
+        else:
+            # Only a row that stands out from the other heavy ones recurs, as an idle state
+            # does, and none may vouch for its own target.
+            heaps = draws >= MODE_ROWS * np.quantile(draws, _USUAL_COPIES, method="lower")
+            draws = np.where(heaps & (targets is None), draws / np.median(draws), 1)
+            totals = totals / np.median(totals)
+        most = max(len(of_rows), _AMPLE_ROWS) / draws.sum()
+        counts = np.rint(draws * min(most, 1)).clip(1).astype(int)
         return cls(
             (counts.cumsum() - counts)[of_rows],
             *(a.repeat(counts) for a in (first, totals / counts, counts > 1)),
@@ -78,17 +85,34 @@ class Evidence(NamedTuple):
         return cls(rows := used[seen.first_rows], table.take(rows), seen)
 
 
-def _is_discrete(table: Table, distinct: Array, copies: Array) -> bool:
+def _draws(of_rows: Array, totals: Array, weights: Array | None) -> Array:
+    """Return how often each distinct row was met, without a factor that all share.
+
+    Weights that are no whole multiples of a light one count nothing, as a survey's do.
+    """
+    if weights is not None and np.any(weights % 1):
+        light = np.quantile(weights, 1 - _USUAL_COPIES, method="lower")
+        whole = np.allclose(weights / light, np.rint(weights / light), rtol=1e-9, atol=0)
+        totals = totals / light if whole else np.bincount(of_rows)
+    counts = np.rint(totals / max(totals.max() / 2**53, 1)).astype(np.int64).clip(1)
+    return counts / np.gcd.reduce(counts) if len(counts) > _FEW_POINTS else 1.0 * counts
+
+
+def _is_discrete(
+    table: Table, targets: Array | None, distinct: Array, draws: Array
+) -> bool:
     """Tell whether rows are equal by chance, from the chance of a tie in each column."""
-    if len(distinct) <= _FEW_POINTS and np.median(copies) >= MODE_ROWS:
+    if len(distinct) <= _FEW_POINTS and np.median(draws) >= MODE_ROWS:
         return True
     some = distinct[
         spread_evenly(len(distinct), _BLOCK_VALUES // table.values.shape[1] + 1)
     ]
-    share = float(len(distinct))
-    for column in table.take(some).dense().T:
+    share, least = float(len(distinct)), _DISCRETE_SHARE if targets is None else _FULL_SHARE
+    for column in chain(
+        table.take(some).dense().T, [] if targets is None else targets[some].T
+    ):
         counts = np.unique(column, return_counts=True)[1]
         share *= np.sum((counts / len(column)) ** 2)
-        if share < _DISCRETE_SHARE or len(counts) > _MOST_DISCRETE_VALUES:
+        if share < least or len(counts) > _MOST_DISCRETE_VALUES:
             return False
     return True
