@@ -7,12 +7,14 @@ measured where the map lives, after any preprocessing. They are those of its met
 but Euclidean for "sqeuclidean".
 """
 
+from collections.abc import Callable
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
+from sklearn import config_context
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import (
@@ -21,6 +23,7 @@ from sklearn.utils import (
     check_scalar,
     column_or_1d,
 )
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from sksom._base.devices import on_host
 from sksom._base.table import Table
@@ -55,6 +58,8 @@ __all__ = [
     "trustworthiness_scorer",
     "u_matrix",
 ]
+
+Scorer = TypeVar("Scorer", bound=Callable[..., float])
 
 
 def quantization_error(
@@ -220,7 +225,8 @@ def cluster_stability(
             seeded_clone(model, rng.randint(2**31 - 1)),
             None if weights is None else weights[half],
         )
-        others = fit_weighted(refit, pick_rows(rows, half), own).predict(rows)
+        with config_context(enable_metadata_routing=False):  # no step need request them
+            others = fit_weighted(refit, pick_rows(rows, half), own).predict(rows)
         # The first row and column hold the noise label, -1.
         shared = np.zeros((n_clusters + 1, max(others.max(), 0) + 2))
         np.add.at(shared, (labels + 1, others + 1), 1 if weights is None else weights)
@@ -305,6 +311,15 @@ def _weighted_rows(
     return fitted, table.take(weights > 0), weights[weights > 0]
 
 
+def _requesting_weights(scorer: Scorer) -> Scorer:
+    """Metadata routing would pass a plain function no weights, and not say so."""
+    request = MetadataRequest(owner=scorer.__name__)
+    request.score.add_request(param="sample_weight", alias=True)
+    scorer.__dict__["get_metadata_routing"] = lambda: request
+    return scorer
+
+
+@_requesting_weights
 def quantization_scorer(
     estimator: BaseEstimator, X: ArrayLike, y: object = None, sample_weight: Any = None
 ) -> float:
@@ -324,6 +339,7 @@ def quantization_scorer(
     return -quantization_error(estimator, X, sample_weight=sample_weight)
 
 
+@_requesting_weights
 def topographic_scorer(
     estimator: BaseEstimator, X: ArrayLike, y: object = None, sample_weight: Any = None
 ) -> float:
@@ -343,6 +359,7 @@ def topographic_scorer(
     return -topographic_error(estimator, X, sample_weight=sample_weight)
 
 
+@_requesting_weights
 def trustworthiness_scorer(
     estimator: BaseEstimator, X: ArrayLike, y: object = None, sample_weight: Any = None
 ) -> float:
@@ -362,6 +379,7 @@ def trustworthiness_scorer(
     return trustworthiness(estimator, X, sample_weight=sample_weight)
 
 
+@_requesting_weights
 def neighborhood_preservation_scorer(
     estimator: BaseEstimator, X: ArrayLike, y: object = None, sample_weight: Any = None
 ) -> float:
@@ -381,6 +399,7 @@ def neighborhood_preservation_scorer(
     return neighborhood_preservation(estimator, X, sample_weight=sample_weight)
 
 
+@_requesting_weights
 def purity_scorer(
     estimator: Any, X: ArrayLike, y: ArrayLike, sample_weight: Any = None
 ) -> float:

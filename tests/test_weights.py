@@ -2,6 +2,7 @@
 
 import sys
 import types
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.datasets import load_diabetes, make_blobs, make_classification
 from sklearn.metrics import log_loss, root_mean_squared_error
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import cross_val_score, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
 
@@ -107,6 +108,70 @@ def test_rows_that_are_equal_by_chance_are_all_evidence(rng):
         SOMRegressor().fit(X, y).predict([[0, 0], [0, 1]]),
     ]:
         assert_allclose(found, [0.65, 0.35], atol=0.05)
+
+
+@pytest.mark.parametrize("kind", ["thrice", "repeats", "survey", "one light"])
+def test_weights_are_no_evidence_in_a_table_of_flags(rng, kind):
+    X = rng.integers(2, size=(2400, 9))
+    y = X[:, 0] + rng.normal(size=2400)
+    weights = {
+        "thrice": np.full(400, 3),
+        "repeats": rng.integers(1, 5, 400),
+        "survey": rng.lognormal(0, 0.5, 400),
+        "one light": np.r_[0.1, np.ones(399)],
+    }[kind]
+    regressor = SOMRegressor(random_state=0).fit(X[:400], y[:400], weights)
+    assert regressor.score(X[400:], y[400:]) > 0.12
+    classifier = SOMClassifier(random_state=0).fit(X[:400], y[:400] > 0.5, weights)
+    assert log_loss(y[400:] > 0.5, classifier.predict_proba(X[400:])) < 0.68
+
+
+@pytest.mark.parametrize("stratum", [True, False])
+def test_heavy_rows_do_not_score_themselves(rng, stratum):
+    rates = []
+    for X, fresh in rng.normal(size=(6, 2, 500, 3)):
+        weights = np.repeat([20, 1], [50, 450]) if stratum else rng.lognormal(0, 1.5, 500)
+        detector = SOMOutlierDetector(random_state=0).fit(X, sample_weight=weights)
+        rates.append(np.mean(detector.predict(fresh) == -1))
+    assert np.mean(rates) < 0.09  # of 5% asked, from rows that are worth about 60
+
+
+def test_skewed_weights_leave_the_size_of_the_map(diabetes):
+    X, _, y, _ = diabetes
+    regressor = SOMRegressor().fit(X, y, 0.95 ** np.arange(len(y)))
+    assert regressor.estimator_.grid_shape_ == (6, 6)
+
+
+def test_routed_weights_reach_the_scorers_and_the_refits(rng):
+    X, weights = rng.normal(size=(90, 2)), rng.lognormal(size=90)
+    halves = [(np.arange(45), np.arange(45, 90))]
+    som = ReSTMap((2, 2)).fit(X[:45], sample_weight=weights[:45])
+    model = make_pipeline(StandardScaler(), SOMClusterer(n_clusters=2)).fit(X)
+    stability = partial(
+        metrics.cluster_stability, model, X, sample_weight=weights, random_state=0
+    )
+    expected = stability()
+    with config_context(enable_metadata_routing=True):
+        assert_allclose(stability(), expected)
+        found = cross_val_score(
+            som.set_fit_request(sample_weight=True),
+            X,
+            scoring=metrics.quantization_scorer,
+            cv=halves,
+            params={"sample_weight": weights},
+        )
+    assert_allclose(
+        -found, metrics.quantization_error(som, X[45:], sample_weight=weights[45:])
+    )
+
+
+@pytest.mark.parametrize("kind", [SOMImputer, SOMOutlierDetector])
+def test_a_score_takes_weights(rng, kind):
+    X, weights = rng.normal(size=(60, 2)), rng.integers(4, size=60)
+    model = kind().fit(X)
+    assert_allclose(
+        model.score(X, sample_weight=weights), model.score(X.repeat(weights, 0))
+    )
 
 
 def test_the_weights_of_a_survey_are_no_copies(rng, diabetes):

@@ -311,14 +311,16 @@ class SOMOutlierDetector(OutlierMixin, MapWrapper):
         names, gap = self._feature_names(X), max(self._stream.window_size, 1)
         return episode_table(X, np.flatnonzero(flagged), p_values, shares, names, gap)
 
-    def score(self, X: ArrayLike, y: object = None) -> float:
+    def score(
+        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the map's `score`, so that a search for its size needs no scorer."""
         self._check_columns(X)
         if (present := self._stream.regimes[0]).scorer.clocks is None:
-            return float(self.estimator_.score(X))
-        return float(
-            present.fitted.log_density(present.scorer.stopped(self._read(X))).mean()
-        )
+            return self._map_score(X, sample_weight)
+        scores = present.fitted.log_density(present.scorer.stopped(self._read(X)))
+        weights = check_some_weight(sample_weight, len(scores))
+        return float(np.average(scores, weights=weights))
 
     def explain(self, X: Any, *, return_units: bool = False) -> Any:
         """Return each feature's share of the blame for a row's score.

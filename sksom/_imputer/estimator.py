@@ -155,10 +155,11 @@ class SOMImputer(OneToOneFeatureMixin, TransformerMixin, MapWrapper):
         unnamed = is_frame(X) and recorded_labels(self) is None
         return filled_like(given if unnamed else X, given, values)
 
-    def score(self, X: ArrayLike, y: object = None) -> float:
+    def score(
+        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the map's `score`, so that a search for its size needs no scorer."""
-        self._check_columns(X)
-        return float(self.estimator_.score(X))
+        return self._map_score(X, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

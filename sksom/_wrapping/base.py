@@ -11,7 +11,7 @@ from sksom._base.estimator import Estimator, is_auto
 from sksom._base.sampling import spread_evenly
 from sksom._base.sklearn_compat import HasMethods
 from sksom._base.types import Array
-from sksom._input.checks import exceeded_limit
+from sksom._input.checks import check_weights, exceeded_limit
 from sksom._input.frames import check_names
 from sksom._input.image_collections import Collection
 from sksom._input.tabular import as_checked, matrix_of
@@ -108,6 +108,13 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
         self._check_fitted()
         if len(getattr(X, "shape", ())) == 2:  # else the map has a better message
             check_names(self, X, reset=False)
+
+    def _map_score(self, X: Any, sample_weight: Any) -> float:
+        self._check_columns(X)
+        if sample_weight is None:
+            return float(self.estimator_.score(X))
+        scores = np.asarray(self.estimator_.score_samples(X))
+        return float(np.average(scores, weights=check_weights(sample_weight, len(scores))))
 
     def _units(self, X: Any) -> Array:
         self._check_columns(X)
