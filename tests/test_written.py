@@ -200,3 +200,55 @@ def test_the_imputer_changes_no_observed_cell():
     assert filled["clock"].str.fullmatch(r"\d\d:\d\d").all()
     same = imputer.fit(gaps.assign(at=gaps["at"].where(gaps["at"].isna(), X["at"][0])))
     assert same.transform(gaps)["at"][7] == X["at"][0]
+
+
+def test_a_single_row_is_filled_in_the_form_of_fit():
+    X = pd.DataFrame(
+        {
+            "n": AMOUNTS,
+            "zip": [f"{v:05.0f}" for v in AMOUNTS],
+            "load": [f"{v:.0f} t-km" for v in AMOUNTS],
+            "at": MOMENTS.dt.strftime("%Y-%m-%dT%H:%M:%S+09:00"),
+        }
+    ).astype(dict.fromkeys(["zip", "load", "at"], "string"))
+    imputer = SOMImputer(make_pipeline(TableEncoder(), ReSTMap((2, 2)))).fit(X)
+    row = X[:1].mask((X.columns != "n")[None])
+    for name, form in {"zip": r"\d{5}", "load": r"\d+ t-km", "at": r".*\+09:00"}.items():
+        assert imputer.transform(row)[name].str.fullmatch(form).all()
+    plain = X[:2].assign(zip=pd.array(["12345", None], "string"))
+    assert imputer.transform(plain)["zip"][0] == "12345"
+
+
+@pytest.mark.parametrize(
+    ("given", "later"),
+    [
+        (["1.250", "2.047", "2.602", "1.875", "2"], None),
+        (["482", *(f"{v:.1f}K €" for v in AMOUNTS)], None),
+        ([f"{v} {'MW' if v > 400 else 'mW'}" for v in AMOUNTS], None),
+        (MOMENTS.dt.strftime("%Y-%m-%d %H.%M"), None),
+        (MOMENTS.dt.strftime("%d/%m/%y"), ["19/07/65"]),
+        (MOMENTS.dt.strftime("%Y-%m-%dT%H:%M:%S+09:00"), ["2021-03-05T10:00:00"]),
+        (MOMENTS.dt.tz_localize("Asia/Tokyo"), MOMENTS),
+    ],
+)
+def test_a_doubtful_reading_is_refused(given, later):
+    with pytest.raises(ValueError, match="Column 'x'"):
+        read(given, None if later is None else frame(later))
+
+
+def test_later_cells_that_fit_the_column_are_read():
+    assert_allclose(read(["123,456", "345,5", "812,25"], frame([123.456])), [123.456])
+    june = read(["03 May 2021", "20 May 2021"], frame(["03 June 2021"]))
+    assert june[0] == pd.Timestamp("2021-06-03")
+
+
+@pytest.mark.parametrize("form", ["E{0}.{1}", "Rs {0}"])
+def test_what_may_be_a_code_or_an_amount_is_named(form):
+    cells = [form.format(at, at % 7) for at in range(10, 40)] * 9
+    with pytest.warns(UserWarning, match="'x' is taken for categories"):
+        assert read(cells).tolist() == cells
+
+
+def test_the_error_shows_the_cell_at_fault():
+    with pytest.raises(ValueError, match="'free'"):
+        read([*map(str, AMOUNTS), *["free"] * 20])

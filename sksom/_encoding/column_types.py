@@ -13,7 +13,8 @@ from sksom._base.sampling import by_weight
 from sksom._base.types import Array
 from sksom._encoding.cells import Cells, cells_of_array, codes_of
 from sksom._encoding.text import BLANKS, MARKERS, ambiguous, key_of
-from sksom._encoding.text_numbers import common_unit, is_currency, parse_number
+from sksom._encoding.text_dates import in_the_future, utc_offset
+from sksom._encoding.text_numbers import NUMERAL, common_unit, is_currency, parse_number
 from sksom._encoding.written import FEW_VALUES, SERIAL_DIGITS, Spelling, spelling_of
 from sksom._input.containers import new_series
 
@@ -28,7 +29,6 @@ _PLAIN_LEVELS = 40
 _LEAST_SHARE = 0.001
 _TRUTH = {"no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0}
 _TRUTH |= {"yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0}
-_LEAST_MARKED = 100  # a column of smaller numbers seldom has a thousands mark
 _LEAST_ID_ROWS = 20
 _LEAST_TEXT_ID_ROWS = 5
 _LAST_SECOND = 253_402_300_799  # of the year 9999
@@ -47,6 +47,7 @@ class ColumnType(NamedTuple):
     unfit: str | None = None  # why the column says nothing about other rows
     unit: str | None = None  # that numbers are written with, if `fit` has met any text
     size: float = 0.0  # the median magnitude of those numbers
+    example: str = ""  # of their cells, or of those of dates
     known_share: float = 0.0  # of the rows in `fit` that had a value
 
     @property
@@ -71,6 +72,9 @@ class ColumnType(NamedTuple):
                 raise ValueError(
                     f"Column {cells.name!r} contains infinity. Use NaN for a missing value."
                 )
+            lost = self.time_zone not in (None, "UTC") and not cells.time_zone
+            if lost and not np.isnan(cells.values).all():
+                raise self._other_form(cells.name, "a time without a zone")
             return self._as_in_text(cells) if self.size else cells.values
         if not cells.levels:
             raise ValueError(
@@ -81,7 +85,17 @@ class ColumnType(NamedTuple):
         numbers = [np.nan if key in self.blanks else parse(key) for key in keys]
         if None in numbers:
             raise self._other_form(cells.name, cells.levels[numbers.index(None)])
+        if self.kind == "date":
+            self._check_dates(cells.name, dict(zip(keys, numbers, strict=True)))
         return np.array([*numbers, np.nan])[codes]
+
+    def _check_dates(self, name: Any, seconds: dict[str, Any]) -> None:
+        seconds = {key: value for key, value in seconds.items() if key not in self.blanks}
+        if seconds and (key := in_the_future(self.form or "", seconds)):
+            raise ambiguous(name, f"the century of {key!r} is not clear")
+        zoned = utc_offset(self.example) or self.time_zone not in (None, "UTC")
+        if zoned and seconds and all(utc_offset(key) is None for key in seconds):
+            raise self._other_form(name, min(seconds))
 
     def spelling(self, keys: list[str], name: Any) -> Spelling:
         """What `fit` has left open, the cells must settle."""
@@ -104,11 +118,17 @@ class ColumnType(NamedTuple):
             return values
         if self.unit == "%" and np.median(sizes) < min(self.size / 10, 1):
             raise self._other_form(cells.name, sizes[0].item())
-        marked = _may_be_marked(sizes)
-        if self.form != "comma" or self.unit or not marked or self.size < _LEAST_MARKED:
-            return values
         fractions = np.nan_to_num(values) % 1 != 0
-        if fractions.any() and np.all(sizes.round(2) == sizes):
+        if (
+            self.form != "comma"
+            or self.unit
+            or not (fractions.any() and _may_be_marked(sizes))
+        ):
+            return values
+        smaller = self.size / np.median(abs(values[fractions]))
+        if smaller < 10:
+            return values
+        if smaller < 100 or np.all(sizes.round(2) == sizes):
             raise self._other_form(cells.name, values[fractions][0].item())
         return np.where(fractions, np.rint(1000 * values), values)
 
@@ -224,7 +244,11 @@ def _quantity(cells: Cells, named: bool) -> ColumnType | None:
     if cells.kind == "text":
         if (spelling := _spelling_of(cells)) is None:
             return None
-        found = found._replace(**spelling._asdict())
+        texts = [str(t).strip() for t in cells.levels if key_of(t) not in MARKERS]
+        example = max(
+            texts, key=lambda text: (not NUMERAL.fullmatch(text), len(text), text)
+        )
+        found = found._replace(**spelling._asdict(), example=example)
         if found.kind == "number" and (found.unit == "%" or found.form == "comma"):
             sizes = np.abs(np.nan_to_num(found.read(cells)))
             found = found._replace(

@@ -1,6 +1,5 @@
 """Write imputed features back into a raw table."""
 
-import re
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
@@ -13,11 +12,9 @@ from sksom._encoding.column_types import ColumnType
 from sksom._encoding.table_code import Coding, TableCode
 from sksom._encoding.text import key_of
 from sksom._encoding.text_dates import write_date, write_time
-from sksom._encoding.text_numbers import write_number
+from sksom._encoding.text_numbers import NUMERAL, write_number
 from sksom._input.containers import by_position, is_frame
 from sksom._input.filling import as_column_type, with_columns, with_values
-
-_NUMERAL = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
 
 
 def refilled(X: Any, code: TableCode, features: Array) -> Any:
@@ -69,8 +66,9 @@ def _observed(cells: Cells, missing: Array) -> list[str]:
 
 def _are_numerals(texts: list[str], column_type: ColumnType) -> bool:
     """Tell whether floats would say all that the texts do."""
+    texts = [*texts, column_type.example] if column_type.example else texts
     plain = column_type.form != "comma" or not texts
-    return plain and all(_NUMERAL.fullmatch(text.strip()) for text in texts)
+    return plain and all(NUMERAL.fullmatch(text.strip()) for text in texts)
 
 
 def _can_hold(column: nw.Series | None, column_type: ColumnType) -> bool:
@@ -116,9 +114,13 @@ def _as_cells(
     """Return values as the column's other cells have them."""
     if not column_type.has_levels:
         texts = _observed(cells, column_type.is_missing(cells)) if cells.levels else []
-        if column_type.kind == "number" and not texts:
+        as_text = bool(cells.levels) or (column is not None and column.dtype == nw.String)
+        example = max(texts, key=len, default=column_type.example * as_text)
+        if column_type.kind == "number" and not example:
             return values if column is None else as_column_type(values, column)
-        keys, example = list(map(key_of, texts)), max(texts, key=len, default="")
+        if column_type.kind == "number" and column_type.example.startswith("0"):
+            example = column_type.example
+        keys = list(map(key_of, texts))
         form = column_type.spelling(keys, cells.name).form
         if column_type.kind == "duration":
             return [write_time(value, form) for value in values.tolist()]

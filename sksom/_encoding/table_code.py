@@ -18,6 +18,7 @@ from sksom._encoding.written import FEW_BANDS, are_numbered
 from sksom._input.containers import is_frame, is_pandas, new_frame
 
 _CHANCE = 1e-3
+_AS_AMOUNT = re.compile(r"[^\W\d]{2,3}\.? ?(0|[1-9]\d*)")  # as "Rs 88" or "RM88"
 
 
 class Coding(NamedTuple):
@@ -162,9 +163,9 @@ def _warn_of_digits(label: Any, cells: Cells, column_type: ColumnType) -> None:
     if cells.kind != "text" or not column_type.has_levels:
         return
     keys = [key for key in column_type.positions if re.search(r"\d", key)]
-    if len(keys) > max(FEW_BANDS, len(column_type.positions) / 2) and not are_numbered(
-        keys
-    ):
+    if len(keys) <= max(FEW_BANDS, len(column_type.positions) / 2):
+        return
+    if not are_numbered(keys) or all(map(_AS_AMOUNT.fullmatch, keys)):
         warnings.warn(
             f"Column {label!r} is taken for categories, though it holds digits, as in "
             f"{keys[0]!r}. Convert it, or make it categorical.",

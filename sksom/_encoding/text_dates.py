@@ -28,12 +28,21 @@ _YEAR = 365.25 * 86_400
 
 def parse_date(form: str, key: str) -> float | None:
     """Return seconds since 1970."""
-    if form == ISO and key[4:5] == "-":
+    if form == ISO and key[4:5] == "-" and key[13:14] != ".":
         with suppress(ValueError):  # the fast way
             return seconds_of(datetime.fromisoformat(key.upper()))
     clock = _TIME.search(key)
     day = _parse_day(form, key[: clock.start()] if clock else key)
+    if day is None and "%b" in form.lower():  # May is a short name and a long one
+        other = form.replace("%b", "%B") if "%b" in form else form.replace("%B", "%b")
+        day = _parse_day(other, key[: clock.start()] if clock else key)
     return day if day is None or not clock else day + _seconds(clock) - _offset(clock)
+
+
+def utc_offset(key: str) -> int | None:
+    """Return the seconds by which a cell's time of day is ahead, if it names its zone."""
+    clock = _TIME.search(key)
+    return _offset(clock) if clock and clock["zone"].strip() else None
 
 
 def parse_time(form: str, key: str) -> float | None:
@@ -67,11 +76,11 @@ def date_form(keys: Sequence[str], name: object) -> str:
         return best
     for form, values in read.items():
         # Days that are taken for years spread over decades, and into the future.
-        if _in_the_future(form, values) and _span(values) > 2 * _span(read[best]):
+        if in_the_future(form, values) and _span(values) > 2 * _span(read[best]):
             continue
         if key := next((k for k, v in values.items() if read[best].get(k, v) != v), None):
             raise ambiguous(name, f"{key!r} can be read as {best} or as {form}")
-    if key := _in_the_future(best, read[best]):
+    if key := in_the_future(best, read[best]):
         raise ambiguous(name, f"the century of {key!r} is not clear")
     return best
 
@@ -148,7 +157,7 @@ def _span(values: dict[str, float]) -> float:
     return max(values.values()) - min(values.values())
 
 
-def _in_the_future(form: str, values: dict[str, float]) -> str | None:
+def in_the_future(form: str, values: dict[str, float]) -> str | None:
     """Return a cell whose two-digit year may as well lie in the last century."""
     latest = max(values, key=values.__getitem__)
     return latest if "%y" in form and values[latest] > time.time() + _YEAR else None

@@ -11,12 +11,14 @@ from typing import NamedTuple, Self
 
 from sksom._encoding.text import ambiguous
 
+NUMERAL = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")  # of which a float loses nothing
 _CELL = re.compile(
     r"(?P<open>\()?\s*(?P<sign>[-+])?\s*(?P<before>[^\d\s.,()+-]+(\.(?=\s))?)?\s*"
     r"(?P<inner>[-+(])?\s*(?P<digits>[.,]?\d([\d.,]|[\s'\u2019](?=\d{3}(?!\d)))*(e[+-]?\d+)?)"
     r"(?P<minus>(?<=\d)-)?\s*(?P<after>[^\d\s.,()+:-][^\d()]*?[23]?)?\s*(?P<close>\))?"
 )
 _DIGITS = r"(([1-9]\d{{0,2}}({0}\d{{2,3}})*{0}\d{{3}}|\d+)({1}\d*)?|{1}\d+)(e[+-]?\d+)?"
+_LOOSE_SIGN = re.compile(r"(?<![^\W\d])[-+\u2212]|[-+\u2212](?![^\W\d])|[()]")
 _SIGNS = {"point": ".", "comma": ","}
 _GROUPS = {"point": ",", "comma": "."}
 _WELL_FORMED = {
@@ -65,7 +67,7 @@ def parse_number(form: str, unit: str, key: str) -> float | None:
     """Only a currency's sign, or the unit of a zero, may be left out."""
     if (written := Written.of(key)) is None or (value := written.value(form)) is None:
         return None
-    bare = not written.unit and (is_currency(unit) or value == 0)
+    bare = not written.unit and ((is_currency(unit) and len(unit) == 1) or value == 0)
     return value if bare or written.unit == unit else None
 
 
@@ -86,8 +88,10 @@ def decimal_form(keys: Sequence[str], name: object) -> str:
     # Decimals are padded or they are not. With 12.500 and 950, the mark is for thousands.
     marks = {mark for key in doubtful for mark in ".," if mark in cells[key].digits}
     padded = any(cells[key].digits.endswith("0") for key in doubtful)
-    whole = any(c.digits.isdigit() and c.value("point") for c in cells.values())
-    if not (padded and whole and len(marks) == 1):
+    whole = [float(c.digits) for c in cells.values() if c.digits.isdigit()]
+    least = min(float(cells[key].digits.replace(",", ".")) for key in doubtful)
+    # The whole numbers must lie nearer to the thousands than to the decimals.
+    if not (padded and max(whole, default=0) > 1000**0.5 * least and len(marks) == 1):
         raise ambiguous(name, f"{doubtful[0]!r} may have decimals or a thousands mark")
     return "point" if marks == {","} else "comma"
 
@@ -96,7 +100,11 @@ def write_number(value: float, form: str, example: str) -> str:
     """Return a number with the unit and the decimals of a cell."""
     digits = re.search(r"[.,]?\d([\d.,\s'\u2019]*\d)?([eE][+-]?\d+)?", example)
     assert digits
-    decimals = len(digits[0].partition(_SIGNS[form])[2])
-    text = f"{abs(value):.{decimals}{'e' if digits[2] else 'f'}}".replace(".", _SIGNS[form])
-    before, after = (re.sub(r"[-+()\u2212]", "", a) for a in example.split(digits[0], 1))
+    decimals, padded = (
+        len(digits[0].partition(_SIGNS[form])[2]),
+        re.match(r"0\d", digits[0]),
+    )
+    layout = f"0{len(digits[0]) if padded else 1}.{decimals}{'e' if digits[2] else 'f'}"
+    text = format(abs(value), layout).replace(".", _SIGNS[form])
+    before, after = (_LOOSE_SIGN.sub("", part) for part in example.split(digits[0], 1))
     return "-" * (round(value, decimals) < 0) + (before + text + after).strip()

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -59,19 +59,30 @@ def spelling_of(
             continue
         parse = (spelling := Spelling.of(kind, keys, name)).parser
         if not (unread := [key for key in counts if parse(key) is None]):
+            _check_case(spelling.unit, cells.values(), name)
             return spelling
         share = 1 - sum(counts[key] for key in unread) / counts.total()
         few = np.clip(counts.total() / 2, 3, FEW_VALUES)
         if len(counts) - len(unread) > few and share >= _DOUBTFUL_SHARE:
             raise ambiguous(name, f"it holds {kind}s, but also {cells[unread[0]]!r}")
     if len(keys) > np.clip(counts.total() / 2, 3, FEW_BANDS) and _are_quantities(keys):
-        raise ambiguous(name, f"{cells[keys[0]]!r} is no number or date that can be read")
+        parse = Spelling("number", "point", common_unit(keys)).parser
+        odd = next((key for key in counts if parse(key) is None), keys[0])
+        raise ambiguous(name, f"{cells[odd]!r} is no number or date that can be read")
     return None
+
+
+def _check_case(unit: str, texts: Iterable[str], name: object) -> None:
+    """Keys have no case, which alone tells mW from MW, and Mb from MB."""
+    if re.fullmatch(r"m[wvajb]h?|[kgt]b", unit):
+        units = {match[0] for text in texts if (match := re.search(r"[A-Za-z]+$", text))}
+        if len(units) > 1:
+            raise ambiguous(name, f"it has the units {sorted(units)}")
 
 
 def are_numbered(keys: Sequence[str]) -> bool:
     """Tell whether cells are one name with a serial number, as "shop 17" or "S-0420"."""
-    found = [re.fullmatch(r"([^\W\d]\D*)(\d+)", key) for key in keys]
+    found = [re.fullmatch(r"((?:#|[^\W\d])\D*)(\d+)", key) for key in keys]
     if None in found or len({match[1] for match in found if match}) > 1:
         return False
     digits = [match[2] for match in found if match]
@@ -89,7 +100,9 @@ def _may_be_amounts(keys: list[str], cells: dict[str, str], many: bool) -> bool:
         return many
     coded = all(re.search(r"\b[A-Z]{3}\s", cells[key]) for key in written)  # as ISO 4217
     fractions = not all(own.digits.isdigit() for own in written.values())
-    return many and unit[0].isalpha() and (coded or fractions)
+    # One letter before the digits makes a code, as E11.9 or v1.88.
+    attached = len(unit) == 1 and not any(" " in key for key in written)
+    return many and unit[0].isalpha() and not attached and (coded or fractions)
 
 
 def _are_quantities(keys: list[str]) -> bool:

@@ -17,7 +17,7 @@ MODE_ROWS = 10  # fewer that lie together are strays; ten equal ones will come a
 # A table is discrete if its rows hold a quarter of all combinations of a few values.
 _DISCRETE_SHARE = 0.25
 _FULL_SHARE = 0.75  # with targets, where a copy that is taken for evidence does more harm
-_USUAL_COPIES = 0.95  # a quantile
+_COPIES_QUANTILE = 0.95
 _MOST_DISCRETE_VALUES = 100
 _FEW_POINTS = 20
 _BLOCK_VALUES = 2**21
@@ -48,7 +48,9 @@ class Observations(NamedTuple):
         else:
             # Only a row that stands out from the other heavy ones recurs, as an idle state
             # does, and none may vouch for its own target.
-            heaps = draws >= MODE_ROWS * np.quantile(draws, _USUAL_COPIES, method="lower")
+            heaps = draws >= MODE_ROWS * np.quantile(
+                draws, _COPIES_QUANTILE, method="lower"
+            )
             draws = np.where(heaps & (targets is None), draws / np.median(draws), 1)
             totals = totals / np.median(totals)
         most = max(len(of_rows), _AMPLE_ROWS) / draws.sum()
@@ -91,7 +93,7 @@ def _draws(of_rows: Array, totals: Array, weights: Array | None) -> Array:
     Weights that are no whole multiples of a light one count nothing, as a survey's do.
     """
     if weights is not None and np.any(weights % 1):
-        light = np.quantile(weights, 1 - _USUAL_COPIES, method="lower")
+        light = np.quantile(weights, 1 - _COPIES_QUANTILE, method="lower")
         whole = np.allclose(weights / light, np.rint(weights / light), rtol=1e-9, atol=0)
         totals = totals / light if whole else np.bincount(of_rows)
     counts = np.rint(totals / max(totals.max() / 2**53, 1)).astype(np.int64).clip(1)
