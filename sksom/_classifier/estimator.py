@@ -20,18 +20,12 @@ from sksom._clustering.unit_graph import unit_graph
 from sksom._input.checks import check_some_weight
 from sksom._input.containers import is_lazy
 from sksom._migrations import upgrade_classifier
+from sksom._model.blend import Blend
+from sksom._model.principal import Linear
 from sksom._restmap.fitted_map import FittedMap
 from sksom._restmap.observations import Evidence
 from sksom._wrapping.base import CONSTRAINTS, MapWrapper
-from sksom._wrapping.linear import (
-    BLENDED_UNITS,
-    Blend,
-    Examples,
-    Linear,
-    blend_of,
-    complete_rows,
-    read_known,
-)
+from sksom._wrapping.linear import BLENDED_UNITS, Examples, blend_of, read_known
 from sksom._wrapping.local_models import LocalModels
 from sksom._wrapping.unwrap import fitted_map
 
@@ -173,7 +167,7 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         units, table = fitted.predict(table), fitted.imputed(table)
         blend = blend_of(fitted, table, BLENDED_UNITS)
         on_map = votes.shares[units] if votes.n_blended == 1 else blend.mean(votes.shares)
-        return votes.mixed(on_map, complete_rows(fitted, table), blend)
+        return votes.mixed(on_map, fitted.complete_rows(table), blend)
 
     def score(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None

@@ -9,7 +9,8 @@ from sklearn.linear_model import LogisticRegression
 
 from sksom._base.sampling import spread_evenly
 from sksom._base.types import Array
-from sksom._wrapping.linear import Examples, Linear, main_inputs
+from sksom._model.principal import Linear, main_inputs
+from sksom._wrapping.linear import Examples
 
 _INVERSE_PENALTIES = 10.0 ** np.arange(-3, 4)  # tried until the Brier score rises
 _MOST_DIRECTIONS = 128

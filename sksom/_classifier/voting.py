@@ -12,9 +12,11 @@ from sklearn.preprocessing import normalize
 from sksom._base.types import Array
 from sksom._classifier.logistic import fit_logistic
 from sksom._clustering.grouping import UnitGraph
+from sksom._model.blend import Blend
 from sksom._model.grid import Grid
+from sksom._model.principal import Linear
 from sksom._restmap.observations import N_FOLDS
-from sksom._wrapping.linear import BLENDED_UNITS, Blend, Examples, Linear
+from sksom._wrapping.linear import BLENDED_UNITS, Examples
 from sksom._wrapping.local_models import LocalModels, fit_local_models, local_inputs
 
 # The settings that are cross-validated, from the least smoothing up.

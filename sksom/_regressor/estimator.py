@@ -16,17 +16,11 @@ from sksom._base.types import Array
 from sksom._encoding.scaling import Scaling
 from sksom._input.checks import check_some_weight
 from sksom._migrations import upgrade_regressor
+from sksom._model.principal import Linear
 from sksom._regressor.trend import Tail, fit_trend
 from sksom._restmap.fitted_map import FittedMap
 from sksom._wrapping.base import CONSTRAINTS, MapWrapper
-from sksom._wrapping.linear import (
-    BLENDED_UNITS,
-    Examples,
-    Linear,
-    blend_of,
-    complete_rows,
-    read_known,
-)
+from sksom._wrapping.linear import BLENDED_UNITS, Examples, blend_of, read_known
 from sksom._wrapping.local_models import LocalModels, fit_local_models, local_inputs
 from sksom._wrapping.unwrap import fitted_map
 
@@ -143,7 +137,7 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, MapWrapper):
     def _predict(self, fitted: FittedMap, table: Table, limits: Array | None) -> Array:
         if limits is not None:
             table = Table(table.dense().clip(*limits).astype(table.dtype), table.dtype)
-        rows, blend = complete_rows(fitted, table), blend_of(fitted, table, self._n_blended)
+        rows, blend = fitted.complete_rows(table), blend_of(fitted, table, self._n_blended)
         return self._global(rows) + self._local.predict(self._inputs.apply(rows), blend)
 
     def _fit_limits(

@@ -10,7 +10,8 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from sksom._base.types import Array
 from sksom._encoding.scaling import Scaling
-from sksom._wrapping.linear import Examples, Linear
+from sksom._model.principal import Linear
+from sksom._wrapping.linear import Examples
 
 # In units of a feature's mean variance.
 _PENALTIES = np.logspace(-6, 4, 21)

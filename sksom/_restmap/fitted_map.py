@@ -245,6 +245,11 @@ class FittedMap:
         """Return a table without missing values."""
         return Table(self.filled(table), table.dtype) if table.has_missing else table
 
+    def complete_rows(self, table: Table) -> Any:
+        """Return a dense or CSR matrix of an imputed table, as the map sees its rows."""
+        with self.open(table) as rows:
+            return rows.to_matrix().astype(np.float64, copy=False)
+
     @_row_wise
     def _packed_bmus(self, table: Table, count: int, among: Any) -> Array:
         """Return units and then distances in one array, as a Dask chunk must be."""

@@ -5,51 +5,21 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 from scipy.sparse.csgraph import connected_components
-from sklearn.decomposition import PCA
 
-from sksom._base.sampling import by_weight, spread_evenly
+from sksom._base.sampling import spread_evenly
 from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._encoding.scaling import UNKNOWN_STEPS
 from sksom._input.tabular import as_checked
+from sksom._model.blend import Blend
+from sksom._model.principal import Linear, main_inputs
 from sksom._restmap.fitted_map import FittedMap
 from sksom._restmap.observations import MODE_ROWS, Evidence
 from sksom._wrapping.folds import near_copies
 
 BLENDED_UNITS = 6
 _AXES = 24  # principal ones, as inputs of the local models
-_PCA_ROWS = 3000
 _CHECKED_ROWS = 3000
-
-
-class Blend(NamedTuple):
-    """Each row's nearest units, and how much each of them counts."""
-
-    units: Array
-    weights: Array
-
-    @classmethod
-    def by_distance(cls, units: Array, lengths: Array) -> "Blend":
-        """A unit's weight falls to 0 as it stops being among the nearest, so none jumps."""
-        lengths = np.nan_to_num(lengths.astype(np.float64))
-        closeness = (lengths[:, -1:] - lengths) ** 2
-        closeness[~closeness.any(axis=1)] = 1
-        return cls(units, closeness / closeness.sum(axis=1, keepdims=True))
-
-    def mean(self, values: Array) -> Array:
-        """Return each row's mean of values that have a row for each unit."""
-        ranks = zip(self.units.T, self.weights.T, strict=True)
-        return sum(
-            (weights[:, None] * values[units] for units, weights in ranks), np.zeros(1)
-        )
-
-
-class Linear(NamedTuple):
-    matrix: Array
-    offsets: Array
-
-    def apply(self, rows: Any) -> Array:
-        return rows @ self.matrix + self.offsets
 
 
 def read_known(fitted: FittedMap, X: Any) -> Table:
@@ -68,30 +38,10 @@ def read_known(fitted: FittedMap, X: Any) -> Table:
     return as_checked(np.where(unknown, np.nan, values), training=False)
 
 
-def complete_rows(fitted: FittedMap, table: Table) -> Any:
-    """Return a dense or CSR matrix of an imputed table, as the map sees its rows."""
-    with fitted.open(table) as rows:
-        return rows.to_matrix().astype(np.float64, copy=False)
-
-
 def blend_of(fitted: FittedMap, table: Table, count: int) -> Blend:
     count = min(count, fitted.grid.n_units)
     units, distances = fitted.find_bmus(table, count)
     return Blend.by_distance(units, fitted.metric.as_length(distances))
-
-
-def main_inputs(rows: Any, weights: Array, most: int) -> Linear:
-    """Return up to ``most`` main directions, centred and with a mean variance of 1."""
-    some = rows[by_weight(weights, min(len(weights), _PCA_ROWS))]
-    mean = np.ravel(some.mean(axis=0))
-    if rows.shape[1] <= most or some.shape[0] < 3 or not abs(some[1:] - some[:-1]).max():
-        directions = np.eye(rows.shape[1], min(most, rows.shape[1]))
-    else:
-        pca = PCA(min(most, some.shape[0] - 1), random_state=0).fit(some)
-        # Rounding alone would decide those without variance.
-        directions = pca.components_[pca.explained_variance_ratio_ > 1e-12].T
-    directions = directions / (np.sqrt(np.var(some @ directions, axis=0).mean()) or 1)
-    return Linear(directions, -mean @ directions)
 
 
 class Examples(NamedTuple):
@@ -109,7 +59,7 @@ class Examples(NamedTuple):
     def of(cls, fitted: FittedMap, table: Table, weights: Array, targets: Array) -> Self:
         positions, table, seen = Evidence.of(table, weights, targets)
         table, count = fitted.imputed(table), len(positions)
-        rows, blend = complete_rows(fitted, table), blend_of(fitted, table, BLENDED_UNITS)
+        rows, blend = fitted.complete_rows(table), blend_of(fitted, table, BLENDED_UNITS)
         main, checked = (
             main_inputs(rows, seen.weights, _AXES),
             spread_evenly(count, _CHECKED_ROWS),

@@ -10,8 +10,10 @@ from sksom._backends.array.host import NumpyArrays
 from sksom._backends.array.smoothing import Smoother
 from sksom._base.threads import Workers
 from sksom._base.types import Array
+from sksom._model.blend import Blend
 from sksom._model.grid import Grid
-from sksom._wrapping.linear import Blend, Examples, Linear
+from sksom._model.principal import Linear
+from sksom._wrapping.linear import Examples
 
 # The neighbourhoods, in grid steps, and the penalties, in rows, that are tried.
 _RADII = (0.3, 0.5, 1.0, 2.0, 4.0)
