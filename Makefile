@@ -12,7 +12,7 @@ test: .venv/dev.installed
 	$(BIN)/python $(PYTEST)
 
 # The core, which needs neither torch nor matplotlib.
-CORE_TESTS := backend classifier cluster copies dask encoder imputer regressor density density_faults distances faults grid metrics \
+CORE_TESTS := backend classifier cluster cluster_faults copies dask encoder imputer regressor density density_faults distances faults grid metrics \
 	missing novelty outlier outlier_faults outlier_stream properties restmap search series sklearn stored tables \
 	training weights wide written
 TEST_CORE := $(PYTEST) -k "not torch and not SOCOM" $(CORE_TESTS:%=tests/test_%.py)

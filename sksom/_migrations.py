@@ -83,6 +83,12 @@ def upgrade_regressor(state: State, version: int) -> State:
     return upgrade_wrapper(state, version)
 
 
+def upgrade_clusterer(state: State, version: int) -> State:
+    if version < 8 and "unit_labels_" in state:
+        state["_reach"] = None
+    return upgrade_wrapper(state, version)
+
+
 def upgrade_classifier(state: State, version: int) -> State:
     if version < 3 and "unit_proba_" in state:
         state["_votes"] = {"shares": state["unit_proba_"]}

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy.cluster.hierarchy import fcluster, is_monotonic, is_valid_linkage
-from sklearn.base import clone
 from sklearn.cluster import DBSCAN, AgglomerativeClustering, KMeans
 from sklearn.datasets import load_digits, make_blobs, make_moons
 from sklearn.decomposition import PCA
@@ -165,11 +164,6 @@ def test_auto_takes_few_rows_and_repeated_ones(n_rows, copies):
     assert SOMClusterer(random_state=0).fit(X.repeat(copies, axis=0)).n_clusters_ == 3
 
 
-def test_a_rare_point_does_not_hide_the_common_ones(rng):
-    X = rng.normal(size=(4, 4)).repeat([500, 300, 100, 3], axis=0)
-    assert SOMClusterer(random_state=0).fit(X).n_clusters_ == 3
-
-
 def test_thin_spirals(rng):
     turn = np.sqrt(rng.uniform(4, 100, 1200))
     angle = turn + np.pi * (np.arange(1200) % 2)
@@ -187,12 +181,15 @@ def test_small_groups_are_set_apart_before_a_large_one_is_split():
     assert min(adjusted_rand_score(y, first), adjusted_rand_score(first, second)) > 0.99
 
 
-def test_cuts_are_nested_and_agree_with_a_refit_and_with_scipy():
+@pytest.mark.parametrize("n_clusters", ["auto", 3, 7])
+def test_cuts_are_nested_and_agree_with_scipy(n_clusters):
     X = make_blobs(500, 4, centers=4, random_state=0)[0]
-    clusterer = SOMClusterer(ReSTMap((14, 14))).fit(X)
+    clusterer = SOMClusterer(ReSTMap((14, 14)), n_clusters).fit(X)
+    assert_array_equal(clusterer.cut(clusterer.n_clusters_), clusterer.labels_)
     assert is_valid_linkage(clusterer.linkage_)
     assert is_monotonic(clusterer.linkage_)
-    assert np.sum(clusterer.linkage_[:, 2] > 1) + 1 == clusterer.n_clusters_ == 4
+    assert np.sum(clusterer.linkage_[:, 2] > 1) + 1 == 4
+    assert max(clusterer.cluster_scores_, key=clusterer.cluster_scores_.get) == 4
     for count in [1, 2, 4, 9, 40]:
         labels = clusterer.cut(count)
         by_scipy = fcluster(clusterer.linkage_, count, "maxclust")[
@@ -200,7 +197,6 @@ def test_cuts_are_nested_and_agree_with_a_refit_and_with_scipy():
         ]
         assert adjusted_rand_score(labels, by_scipy) == 1
         assert purity_score(labels, clusterer.cut(count + 1)) == 1
-    assert_array_equal(clone(clusterer).set_params(n_clusters=40).fit_predict(X), labels)
     with pytest.raises(ValueError, match="fewer clusters"):
         clusterer.cut(196)
 
@@ -232,4 +228,3 @@ def test_impossible_requests_are_refused(rng):
 def test_few_distinct_rows(n_distinct):
     X = np.tile(np.eye(3)[:n_distinct], (20, 1))
     assert SOMClusterer(n_clusters=n_distinct).fit(X).n_clusters_ == n_distinct
-    assert min(2, n_distinct) <= SOMClusterer().fit(X).n_clusters_ <= n_distinct

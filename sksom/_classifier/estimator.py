@@ -16,14 +16,14 @@ from sksom._base.estimator import PublicModule
 from sksom._base.table import Table
 from sksom._base.types import Array
 from sksom._classifier.voting import Votes, fit_votes
-from sksom._clustering.unit_graph import unit_graph
+from sksom._clustering.unit_graph import UnitGraph
 from sksom._input.checks import check_some_weight
 from sksom._input.containers import is_lazy
 from sksom._migrations import upgrade_classifier
 from sksom._model.blend import Blend
 from sksom._model.principal import Linear
 from sksom._restmap.fitted_map import FittedMap
-from sksom._restmap.observations import Evidence
+from sksom._restmap.observations import observed_rows
 from sksom._wrapping.base import CONSTRAINTS, MapWrapper
 from sksom._wrapping.linear import BLENDED_UNITS, Examples, blend_of, read_known
 from sksom._wrapping.local_models import LocalModels
@@ -138,8 +138,8 @@ class SOMClassifier(ClassifierMixin, MapWrapper):
         units, weights = fitted.predict(table), fitted.learned_weights(table, weights)
         if not np.any(weights * (codes >= 0)):
             raise ValueError("No row has both a label and a value.")
-        rows, distinct, _ = Evidence.of(table, weights)
-        graph = unit_graph(fitted, distinct, units[rows])
+        rows = observed_rows(table, weights)[0]
+        graph = UnitGraph.of(fitted, table, rows, units[rows])
         examples = Examples.of(fitted, table, weights * (codes >= 0), codes[:, None])
         truth = np.eye(len(self.classes_))[codes[examples.positions]]
         votes = fit_votes(graph, fitted.grid, examples, units[examples.positions], truth)

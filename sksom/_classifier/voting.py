@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 
 from sksom._base.types import Array
 from sksom._classifier.logistic import fit_logistic
-from sksom._clustering.grouping import UnitGraph
+from sksom._clustering.unit_graph import UnitGraph
 from sksom._model.blend import Blend
 from sksom._model.grid import Grid
 from sksom._model.principal import Linear
@@ -51,7 +51,7 @@ def fit_votes(
     """``units`` are the examples' BMUs, and ``truth`` has a 1 at each one's class."""
 
     def shares(used: Array | slice, neighbor_votes: float) -> Array:
-        votes = np.zeros((len(graph.units), truth.shape[1]))
+        votes = np.zeros((len(graph.hits), truth.shape[1]))
         np.add.at(votes, (graph.nodes[units[used]], codes[used]), examples.weights[used])
         spread = _spread_votes(graph, votes, neighbor_votes)[graph.nodes]
         # No class is ever impossible, though less likely than one in all rows.
@@ -114,6 +114,6 @@ def _spread_votes(graph: UnitGraph, votes: Array, neighbor_votes: float) -> Arra
     own = votes.sum(axis=1)
     if len(votes) == 1:
         return votes / own
-    neighbors = neighbor_votes * normalize(graph.connected(), norm="l1")
+    neighbors = neighbor_votes * normalize(graph.matrix, norm="l1")
     system = sparse.diags_array(own + neighbor_votes) - neighbors
     return normalize(np.maximum(splu(system.tocsc()).solve(votes), 0), norm="l1")

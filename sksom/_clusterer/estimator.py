@@ -12,10 +12,12 @@ from sksom._base.callbacks import watching
 from sksom._base.estimator import PublicModule, is_auto
 from sksom._base.sklearn_compat import HasMethods, Interval
 from sksom._base.types import Array
-from sksom._clustering.grouping import numbered_by_size
+from sksom._clusterer.membership import fit_reach, memberships
+from sksom._clustering.cluster_tree import numbered_by_size
 from sksom._clustering.unit_clusters import TreeMixin, UnitTree, check_n_clusters, unit_tree
 from sksom._clustering.unit_graph import nearest_nodes
 from sksom._input.checks import check_some_weight
+from sksom._migrations import upgrade_clusterer
 from sksom._restmap.estimator import ReSTMap
 from sksom._restmap.fitted_map import FittedMap
 from sksom._restmap.params import AUTO
@@ -23,21 +25,23 @@ from sksom._wrapping.base import CONSTRAINTS, MapWrapper
 from sksom._wrapping.unwrap import fitted_map, seeded_clone
 
 _MOST_UNITS = 900
+_RADIUS_END = 0.3
 
 
 class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
     """Clusters rows by grouping the units of a map.
 
     Units are joined into one tree by the rows that lie between them, so clusters can have
-    any shape and size. Splits across an emptier valley or a wider gap than chance would
-    leave come first. `cut` gives any other number of clusters without a refit.
+    any shape and size. Splits across a significant valley come first. For a given number of
+    clusters, a Gaussian mixture draws the borders, unless it would cut through a shape.
+    `cut` gives any other number of clusters without a refit.
 
     Parameters
     ----------
     estimator : map, Pipeline that ends in one, or None, default=None
         Is cloned and fitted, unless it is in a `FrozenEstimator`. None is a `ReSTMap` with
         a unit for 3 distinct rows, up to 30x30, and ``radius_end=0.3``. With more than 3
-        features it has at most 6 * sqrt(n_samples) units, and ``radius_end=0.45``.
+        features it has at most 6 * sqrt(n_samples) units.
         For image files, None is a `SOCOMClusterer`.
     n_clusters : int or "auto", default="auto"
         "auto" makes all such splits. Data without any is one cluster.
@@ -87,6 +91,7 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
         "clusterer": [None, HasMethods(["fit_predict"])],
     }
     _records: ClassVar = {"_tree": UnitTree}
+    _upgrade = staticmethod(upgrade_clusterer)
 
     def __init__(
         self,
@@ -119,8 +124,8 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
         wanted = None if is_auto(self.n_clusters) else int(self.n_clusters)
         weights = check_some_weight(sample_weight, table.shape[0])
         with self._all_or_nothing(), watching(self, X, y, 1, params, weights) as watch:
-            n_units, radius = self._default_map(table, weights, wanted)
-            som = self._new_map(table, n_units, seed, radius)
+            n_units = self._default_units(table, weights, wanted)
+            som = self._new_map(table, n_units, seed, _RADIUS_END)
             self._fit_map(som, table, weights, watch)
             fitted = fitted_map(som)
             Xt = fitted.read(table)
@@ -131,7 +136,7 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
             )
             weights = fitted.learned_weights(Xt, weights)
             if self.clusterer is None:
-                self._tree = unit_tree(fitted, Xt, units, weights)
+                self._tree = unit_tree(fitted, Xt, units, weights, wanted)
                 self.unit_labels_ = self._tree.cut(wanted)
             else:
                 hits = np.bincount(units, weights, fitted.grid.n_units)
@@ -141,6 +146,7 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
                 )
             self.n_clusters_ = int(self.unit_labels_.max()) + 1
             self.labels_ = self.unit_labels_[units]
+            self._reach: Array | None = fit_reach(fitted, Xt, weights, self.labels_)
         return self
 
     def predict(self, X: ArrayLike) -> Array:
@@ -148,15 +154,26 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
         units = self._units(X)
         return self.unit_labels_[units]
 
-    def _default_map(
+    def membership(self, X: ArrayLike) -> Array:
+        """Return how firmly each row belongs to each cluster, from 0 to 1.
+
+        A row is shared among the clusters of its nearest units. Its shares sum to 1 if it
+        is as near to the map as 99% of its cluster's rows were, and fade beyond that.
+        """
+        self._check_columns(X)
+        if self._reach is None:
+            raise ValueError("This clusterer predates membership. Fit it again.")
+        fitted = fitted_map(self.estimator_)
+        return memberships(fitted, fitted.read(X), self.unit_labels_, self._reach)
+
+    def _default_units(
         self, X: Any, weights: Array | None, n_clusters: int | None
-    ) -> tuple[float, float]:
-        """Return the number of units and the final radius."""
+    ) -> float:
         n_rows = self._count_rows(X, weights)
-        # Thin shapes, which only few dimensions can show, need a fine and supple map.
+        # Thin shapes, which only few dimensions can show, need a fine map.
         flat = len(X.shape) == 2 and X.shape[1] <= 3
         n_units = min(n_rows / 3, np.inf if flat else 6 * n_rows**0.5, _MOST_UNITS)
-        return max(n_units, 6 * (n_clusters or 0), 9), 0.3 if flat else 0.45
+        return max(n_units, 6 * (n_clusters or 0), 9)
 
     def _by_clusterer(
         self, fitted: FittedMap, hits: Array, wanted: int | None, seed: int

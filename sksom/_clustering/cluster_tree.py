@@ -1,4 +1,4 @@
-"""Which splits of the units' tree are real, and the tree with those on top."""
+"""The tree of the units with its real splits on top, and clusters cut from it."""
 
 from typing import NamedTuple
 
@@ -7,18 +7,10 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from sksom._base.types import Array
-from sksom._clustering.agglomeration import LinkGraph, agglomerate
-from sksom._clustering.splits import distinctness, measure_splits
-
-# As in a false discovery rate, the more splits are real, the less each must show: this much
-# for one, less by so much for each step in the logarithm of their number, and at least so.
-_FIRST_SPLIT, _PER_LOG_SPLITS, _LEAST_SPLIT = 0.5, 0.27, -0.3
-# Beside a far clearer split they must show more, by this share of its lead.
-_SHARE_OF_BEST = 0.15
-# Among the other splits, those with longer links come first, by this power of the length.
-# It follows the graph's flatness: in many dimensions long links mark a wide cluster.
-_SPARSE_FIRST = ([0.25, 0.35], [0.0, 2.0])
-_MOST_POINTS = 10
+from sksom._clustering.agglomeration import agglomerate
+from sksom._clustering.gaussians import gaussian_groups
+from sksom._clustering.unit_graph import UnitGraph
+from sksom._clustering.valleys import evidence_of_valleys
 
 
 class ClusterTree(NamedTuple):
@@ -29,42 +21,42 @@ class ClusterTree(NamedTuple):
     scores: Array  # for 1, 2, ... clusters: the summed evidence of their splits
 
 
-def build_tree(graph: LinkGraph) -> ClusterTree:
+def build_tree(graph: UnitGraph, n_clusters: int | None) -> ClusterTree:
+    """Gaussians may redraw the cut into ``n_clusters``."""
     if (size := len(graph.hits)) == 1:
         return ClusterTree(np.zeros((0, 2), np.intp), np.zeros(0), np.zeros(1))
-    pairs, closeness = agglomerate(graph)
-    splits = measure_splits(graph, pairs)
-    evidence = distinctness(graph, splits)
-    evidence -= _threshold(evidence)
-    if (
-        size <= _MOST_POINTS
-        and not graph.own_weights.any()
-        and np.median(graph.hits) > max(graph.least_rows, 1)
-    ):
-        # A few points, most of them many times over. The rare ones are strays.
-        evidence = np.where(evidence > -np.inf, evidence.clip(0.1), evidence)
+    tree = _valley_tree(graph, np.zeros(size, np.intp))
+    count = min(n_clusters or 1, size)
+    if (groups := gaussian_groups(graph, cut_tree(tree.pairs, count))) is None:
+        return tree
+    return tree._replace(pairs=_valley_tree(graph.bridged(groups), groups).pairs)
 
-    # The other splits lie below 1. A real one lifts those above it.
-    remoteness, measured = -closeness, splits.rows > 0
-    if measured.any():
-        lengths = splits.log_lengths[measured]
-        power = np.interp(graph.flatness, *_SPARSE_FIRST)
-        remoteness[measured] += power * (lengths - lengths.min())
-    # They set their own scale, or one wide gap would flatten them all.
-    lifted = evidence > 0
-    for at, children in enumerate(pairs - size):
-        lifted[at] |= lifted[children[children >= 0]].any()
+
+def _valley_tree(graph: UnitGraph, groups: Array) -> ClusterTree:
+    """The joins of different ``groups`` stay on top."""
+    size, graph = len(groups), graph.sharpened()
+    pairs, remoteness = agglomerate(graph, groups)
+    evidence = evidence_of_valleys(graph, pairs)
+    lifted = _at_least_below(evidence, pairs) > 0
+    # The other splits set their own scale, or one wide gap would flatten them all.
     highest = remoteness[~lifted].max(initial=remoteness.min())
     heights = 0.95 * np.exp((remoteness - highest).clip(max=0) / 3)
-    heights[evidence > 0] = 1 + evidence[evidence > 0]
-    for at, children in enumerate(pairs - size):
-        below = heights[children[children >= 0]].max(initial=0)
-        heights[at] = max(heights[at], below)
+    heights = np.where(evidence > 0, 1 + np.log1p(evidence.clip(0)), heights)
+    heights[size - 1 - groups.max() :] += heights.max()
+    heights = _at_least_below(heights, pairs)
     order = heights.argsort(kind="stable")
     heights = heights[order] + 1e-9 * np.arange(1, size)  # no ties, so every cut exists
     numbers = np.r_[np.arange(size), size + order.argsort()]
-    gains = np.where(heights > 1, heights - 1, evidence[order].clip(-1, -1e-9))
+    gains = np.where(heights > 1, heights - 1, -np.log1p(-evidence[order].clip(max=-1e-9)))
     return ClusterTree(numbers[pairs[order]], heights, np.r_[0, gains[::-1].cumsum()])
+
+
+def _at_least_below(values: Array, pairs: Array) -> Array:
+    """Raise each join's value to those of the joins below it."""
+    raised = [-np.inf] * (len(pairs) + 1)
+    for value, (a, b) in zip(values.tolist(), pairs.tolist(), strict=True):
+        raised.append(max(value, raised[a], raised[b]))
+    return np.array(raised[len(pairs) + 1 :])
 
 
 def cut_tree(pairs: Array, n_groups: int) -> Array:
@@ -90,10 +82,10 @@ def as_linkage(tree: ClusterTree, units: Array, nodes: Array) -> Array:
     return np.c_[np.reshape(joins, (-1, 3)), counts[n_units:]]
 
 
-def _threshold(evidence: Array) -> float:
-    ranked = np.sort(evidence)[::-1]
-    demanded = _FIRST_SPLIT - _PER_LOG_SPLITS * np.log(np.arange(1, len(ranked) + 1))
-    demanded = demanded.clip(_LEAST_SPLIT) + _SHARE_OF_BEST * max(
-        ranked[0] - _FIRST_SPLIT, 0
-    )
-    return float(demanded[ranked > demanded].min(initial=demanded[0]))
+def numbered_by_size(groups: Array, hits: Array) -> Array:
+    """Number the groups from the largest down. Noise stays -1."""
+    numbers, member = np.full(len(groups), -1), groups >= 0
+    _, position = np.unique(groups[member], return_inverse=True)
+    sizes = np.bincount(position, hits[member])
+    numbers[member] = np.argsort(-sizes, kind="stable").argsort()[position]
+    return numbers

@@ -7,18 +7,18 @@ import numpy as np
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from sksom._base.indexing import group_by_unit
 from sksom._base.table import Table
 from sksom._base.types import Array
-from sksom._clustering.agglomeration import N_RANKS, LinkGraph, link_graph
-from sksom._clustering.cluster_tree import as_linkage, build_tree, cut_tree
-from sksom._clustering.grouping import numbered_by_size
-from sksom._clustering.unit_graph import nearest_nodes
+from sksom._clustering.cluster_tree import (
+    as_linkage,
+    build_tree,
+    cut_tree,
+    numbered_by_size,
+)
+from sksom._clustering.unit_graph import UnitGraph
 from sksom._restmap.fitted_map import FittedMap
-from sksom._restmap.observations import Evidence
+from sksom._restmap.observations import observed_rows
 
-# Links come from so many rows, shared among the units, whatever the table's size.
-_LINKING_ROWS, _LEAST_ROWS_PER_UNIT = 30_000, 20
 _LEAST_SCORES = 50
 
 
@@ -35,19 +35,19 @@ class UnitTree(NamedTuple):
         return numbered_by_size(cut_tree(self.linkage[:, :2], n_clusters), self.hits)
 
 
-def unit_tree(fitted: FittedMap, table: Table, labels: Array, weights: Array) -> UnitTree:
-    """Build the tree from rows whose BMUs are ``labels``."""
-    rows, table, _ = Evidence.of(table, weights)
-    hits = np.bincount(labels[rows], minlength=fitted.grid.n_units)
-    units = np.flatnonzero(hits)
-    nodes = nearest_nodes(fitted, units)
-    tree = build_tree(_graph(fitted, table, labels[rows], hits, nodes))
+def unit_tree(
+    fitted: FittedMap, table: Table, labels: Array, weights: Array, n_clusters: int | None
+) -> UnitTree:
+    """Build the tree from rows whose BMUs are ``labels``, with its best cut as asked."""
+    rows = observed_rows(table, weights)[0]
+    graph = UnitGraph.of(fitted, table, rows, labels[rows])
+    tree = build_tree(graph, n_clusters)
     scores = tree.scores[: max(_LEAST_SCORES, tree.scores.argmax() + 10)]
     return UnitTree(
-        as_linkage(tree, units, nodes),
-        np.bincount(labels, weights, len(hits)),
+        as_linkage(tree, graph.points.units, graph.nodes),
+        np.bincount(labels, weights, fitted.grid.n_units),
         scores,
-        labels.astype(np.min_scalar_type(len(hits))),
+        labels.astype(np.min_scalar_type(fitted.grid.n_units)),
     )
 
 
@@ -89,25 +89,3 @@ def check_n_clusters(n_clusters: int, hits: Array) -> None:
             f"n_clusters={n_clusters}, but the n_samples={hits.sum():g} rows fall on only "
             f"{np.count_nonzero(hits)} units. Use a larger map or fewer clusters."
         )
-
-
-def _graph(
-    fitted: FittedMap, table: Table, labels: Array, hits: Array, nodes: Array
-) -> LinkGraph:
-    units, chosen = np.flatnonzero(hits), table.has_values.copy()
-    if hits.sum() > _LINKING_ROWS:
-        most = max(_LINKING_ROWS // len(units), _LEAST_ROWS_PER_UNIT)
-        order, starts = group_by_unit(np.where(chosen, labels, len(hits)), len(hits) + 1)
-        chosen[:] = False
-        places = starts[units, None] + (np.arange(most) + 0.5) / most * hits[units, None]
-        chosen[order[places.astype(np.intp)]] = True
-    # Rows that lack many values lie near units all over the map, and would link those.
-    with fitted.open(fitted.imputed(table.take(chosen))) as rows:
-        means = fitted.metric.prepare_prototypes(
-            fitted.mixture.means[units].astype(rows.dtype)
-        )
-        ranked, distances = rows.find_bmus(means, min(N_RANKS, len(units)))
-    squared = (
-        fitted.metric.as_squared_length(distances.astype(np.float64)) / fitted.metric.factor
-    )
-    return link_graph(means, hits[units], nodes[labels[chosen]], ranked, squared**0.5)

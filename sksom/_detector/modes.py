@@ -1,23 +1,22 @@
 """Separate modes of normal rows, such as idling and running, and their scores' levels."""
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
-from sksom._base.sampling import spread_evenly
 from sksom._base.table import Table
 from sksom._base.types import Array
-from sksom._clustering.grouping import separate_pieces
-from sksom._clustering.unit_graph import unit_graph
+from sksom._clustering.unit_graph import UnitGraph
 from sksom._restmap.fitted_map import FittedMap
 
-_LINKING_ROWS = 2**16
+_SEPARATE_SHARE = 0.008  # of a piece's rows; fewer link it to any other
 LEAST_MODE_ROWS = 30  # to tell a mode's level from
 
 
 def find_modes(fitted: FittedMap, table: Table, labels: Array) -> Array | None:
     """Return each unit's mode, from the largest down. No rows lie between two modes."""
-    some = spread_evenly(len(labels), _LINKING_ROWS)
-    graph = unit_graph(fitted, table.thinned(_LINKING_ROWS), labels[some])
-    pieces = separate_pieces(graph)
+    graph = UnitGraph.of(fitted, table, np.arange(len(labels)), labels)
+    pieces = _separate_pieces(graph)
     sizes = np.bincount(pieces, graph.hits)
     populated = np.argsort(-sizes, kind="stable")[: np.sum(sizes >= LEAST_MODE_ROWS)]
     if len(populated) < 2:
@@ -26,8 +25,23 @@ def find_modes(fitted: FittedMap, table: Table, labels: Array) -> Array | None:
     modes[populated] = np.arange(len(populated))
     inside = modes[pieces] >= 0
     prototypes = Table(fitted.prototypes, fitted.prototypes.dtype)
-    nearest = fitted.find_bmus(prototypes, among=graph.units[inside]).units[:, 0]
+    nearest = fitted.find_bmus(prototypes, among=graph.points.units[inside]).units[:, 0]
     return modes[pieces][inside][nearest]
+
+
+def _separate_pieces(graph: UnitGraph) -> Array:
+    pieces, links = np.arange(len(graph.hits)), graph.links
+    while True:
+        sizes = np.bincount(pieces, graph.hits)
+        ends, shape = (pieces[links.first], pieces[links.second]), (len(sizes),) * 2
+        between = csr_array((links.rows * np.not_equal(*ends), ends), shape)
+        # Each piece joins only the one it is closest to, so that none can bridge two.
+        joining = between.max(axis=1).toarray().ravel() >= _SEPARATE_SHARE * sizes
+        if not joining.any():
+            return pieces
+        ends = np.flatnonzero(joining), np.ravel(between.argmax(axis=1))[joining]
+        joins = csr_array((np.ones(joining.sum()), ends), shape)
+        pieces = connected_components(joins, directed=False)[1][pieces]
 
 
 def mode_levels(scores: Array, modes: Array, n_modes: int) -> Array:

@@ -25,7 +25,7 @@ from sksom._input.filling import filled_like
 from sksom._input.frames import recorded_labels
 from sksom._input.tabular import as_checked, matrix_of
 from sksom._restmap.fitted_map import FittedMap
-from sksom._restmap.observations import Evidence
+from sksom._restmap.observations import observed_rows
 from sksom._wrapping.base import CONSTRAINTS, MapWrapper
 from sksom._wrapping.unwrap import (
     fitted_map,
@@ -203,7 +203,8 @@ def _fit_linear(
     """
     if fitted.n_features > _MOST_LINEAR_FEATURES or fitted.metric.spherical:
         return None
-    _, table, seen = Evidence.of(table, fitted.learned_weights(table, weights))
+    rows, seen = observed_rows(table, fitted.learned_weights(table, weights))
+    table = table.take(rows)
     some, limits = (
         spread_evenly(len(seen.weights), _SAMPLE_ROWS),
         fitted.mixture.gate_limits,

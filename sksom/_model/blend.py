@@ -17,7 +17,7 @@ class Blend(NamedTuple):
     def by_distance(cls, units: Array, lengths: Array) -> "Blend":
         """A unit's weight falls to 0 as it stops being among the nearest, so none jumps."""
         lengths = np.nan_to_num(lengths.astype(np.float64))
-        closeness = (lengths[:, -1:] - lengths) ** 2
+        closeness = (lengths.max(axis=1, keepdims=True) - lengths) ** 2
         closeness[~closeness.any(axis=1)] = 1
         return cls(units, closeness / closeness.sum(axis=1, keepdims=True))
 

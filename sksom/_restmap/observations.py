@@ -20,6 +20,7 @@ _FULL_SHARE = 0.75  # with targets, where a copy that is taken for evidence does
 _COPIES_QUANTILE = 0.95
 _MOST_DISCRETE_VALUES = 100
 _FEW_POINTS = 20
+_TIE_ROWS = 4096
 _BLOCK_VALUES = 2**21
 
 
@@ -71,20 +72,15 @@ class Observations(NamedTuple):
         return folds % self.n_folds
 
 
-class Evidence(NamedTuple):
-    """The observations among the rows that a map has learned from."""
-
-    rows: Array  # their positions in the whole table
-    table: Table
-    seen: Observations
-
-    @classmethod
-    def of(cls, table: Table, weights: Array, targets: Array | None = None) -> Self:
-        used = np.flatnonzero(kept := weights > 0)
-        seen = Observations.of(
-            table.take(kept), weights[used], None if targets is None else targets[used]
-        )
-        return cls(rows := used[seen.first_rows], table.take(rows), seen)
+def observed_rows(
+    table: Table, weights: Array, targets: Array | None = None
+) -> tuple[Array, Observations]:
+    """Return the observations among the rows that have a weight, after their positions."""
+    used = np.flatnonzero(kept := weights > 0)
+    seen = Observations.of(
+        table.take(kept), weights[used], None if targets is None else targets[used]
+    )
+    return used[seen.first_rows], seen
 
 
 def _draws(of_rows: Array, totals: Array, weights: Array | None) -> Array:
@@ -106,9 +102,8 @@ def _is_discrete(
     """Tell whether rows are equal by chance, from the chance of a tie in each column."""
     if len(distinct) <= _FEW_POINTS and np.median(draws) >= MODE_ROWS:
         return True
-    some = distinct[
-        spread_evenly(len(distinct), _BLOCK_VALUES // table.values.shape[1] + 1)
-    ]
+    most = min(_BLOCK_VALUES // table.values.shape[1] + 1, _TIE_ROWS)
+    some = distinct[spread_evenly(len(distinct), most)]
     share, least = float(len(distinct)), _DISCRETE_SHARE if targets is None else _FULL_SHARE
     for column in chain(
         table.take(some).dense().T, [] if targets is None else targets[some].T

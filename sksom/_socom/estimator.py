@@ -518,7 +518,7 @@ class SOCOMClusterer(TreeMixin, ClusterMixin, TransformerMixin, DeepMapEstimator
             wanted = None if is_auto(self.n_clusters) else int(self.n_clusters)
             fitted = self.__sksom_map__()
             weights = fitted.learned_weights(features, weights)
-            self._tree = unit_tree(fitted, features, units, weights)
+            self._tree = unit_tree(fitted, features, units, weights, wanted)
             self.unit_labels_ = self._tree.cut(wanted)
             self.n_clusters_ = int(self.unit_labels_.max()) + 1
         self.labels_ = self._clusters_of(units)

@@ -14,7 +14,7 @@ from sksom._input.tabular import as_checked
 from sksom._model.blend import Blend
 from sksom._model.principal import Linear, main_inputs
 from sksom._restmap.fitted_map import FittedMap
-from sksom._restmap.observations import MODE_ROWS, Evidence
+from sksom._restmap.observations import MODE_ROWS, observed_rows
 from sksom._wrapping.folds import near_copies
 
 BLENDED_UNITS = 6
@@ -57,8 +57,8 @@ class Examples(NamedTuple):
 
     @classmethod
     def of(cls, fitted: FittedMap, table: Table, weights: Array, targets: Array) -> Self:
-        positions, table, seen = Evidence.of(table, weights, targets)
-        table, count = fitted.imputed(table), len(positions)
+        positions, seen = observed_rows(table, weights, targets)
+        table, count = fitted.imputed(table.take(positions)), len(positions)
         rows, blend = fitted.complete_rows(table), blend_of(fitted, table, BLENDED_UNITS)
         main, checked = (
             main_inputs(rows, seen.weights, _AXES),

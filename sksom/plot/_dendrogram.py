@@ -11,8 +11,7 @@ from scipy.cluster.hierarchy import dendrogram
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
-from sksom._clustering.cluster_tree import cut_tree
-from sksom._clustering.grouping import numbered_by_size
+from sksom._clustering.cluster_tree import cut_tree, numbered_by_size
 from sksom._clustering.unit_clusters import tree_of
 from sksom._wrapping.unwrap import outermost
 from sksom.plot._canvas import Display, add_legend, draw_segments
@@ -93,5 +92,5 @@ class DendrogramDisplay(Display):
             ylim=(-0.06 * top, 1.05 * top),
             title="Tree of the units",
         )
-        ax.set(xlabel="rows in each branch", ylabel="distinctness (real above 1)")
+        ax.set(xlabel="rows in each branch", ylabel="evidence (real above 1)")
         ax.spines[["top", "right"]].set_visible(False)
