@@ -5,9 +5,11 @@ from collections import defaultdict
 from itertools import combinations, product
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 from sklearn.cluster import HDBSCAN, KMeans
 from sklearn.datasets import load_digits, load_wine
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
@@ -15,7 +17,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
 from benchmarks import data
-from sksom import ReSTMap, SOMClassifier, SOMClusterer, TableEncoder
+from sksom import SOMClassifier, SOMClusterer, TableEncoder
 
 SEEDS = range(3)
 
@@ -25,11 +27,14 @@ def ari(y, labels):
     return adjusted_rand_score(y[y > 0], labels[y > 0])
 
 
-def ours(X, y, som=None):
+def ours(X, y):
     """Return the mean ARI over seeds with the number of clusters given, and found."""
-    models = [SOMClusterer(som, random_state=seed).fit(X) for seed in SEEDS]
-    count = len(set(y) - {0})
-    return np.mean([[ari(y, m.cut(count)), ari(y, m.labels_)] for m in models], axis=0)
+
+    def score(count, seed):
+        return ari(y, SOMClusterer(n_clusters=count, random_state=seed).fit_predict(X))
+
+    counts = len(set(y) - {0}), "auto"
+    return np.mean([[score(count, seed) for count in counts] for seed in SEEDS], axis=0)
 
 
 def suite(data_dir):
@@ -39,7 +44,6 @@ def suite(data_dir):
     for X, y in data.clustering(data_dir):
         count = len(set(y) - {0})
         found["SOMClusterer"].append(ours(X, y))
-        found["the same on a default 10x10 map"].append(ours(X, y, ReSTMap()))
         for peer in [
             Genie(count),
             GaussianMixture(count, random_state=0),
@@ -47,9 +51,11 @@ def suite(data_dir):
         ]:
             found[type(peer).__name__].append([ari(y, peer.fit_predict(X)), np.nan])
         found["HDBSCAN"].append([np.nan, ari(y, HDBSCAN(copy=True).fit_predict(X))])
-    print("| Method | Number given | Number found |\n|---|---|---|")
+    print("| Method | Number given | Held-out half | Number found | Held-out half |")
+    print("|---" * 5 + "|")
     for name, scores in found.items():
-        figures = " | ".join(f"{v:.3f}".replace("nan", "") for v in np.mean(scores, axis=0))
+        means = np.ravel([np.mean(scores, axis=0), np.mean(scores[1::2], axis=0)], "F")
+        figures = " | ".join(f"{v:.3f}".replace("nan", "") for v in means)
         print(f"| {name} | {figures} |", flush=True)
 
 
@@ -61,22 +67,30 @@ def real_tables(data_dir):
     penguins = data.table(data_dir, "penguins").dropna()
     cells, gates = data.cytometry(data_dir)
     gates = (np.unique(gates, return_inverse=True)[1] + 1) * (gates != "Unlabeled")
+    news = pd.read_csv(data.located(data_dir, "tables/bbc.csv.gz"))
+    words = TfidfVectorizer(stop_words="english", min_df=5)
     sets = {
         "digits": (digits, digit + 1),
         "wine": (scale(wines), grower + 1),
         "penguins": (scale(penguins.iloc[:, 2:6]), penguins["species"].factorize()[0] + 1),
         "cytometry": (cells, gates),
+        "news": (words.fit_transform(news["text"]), news["topic"].factorize()[0] + 1),
     }
     print("| Data | Number given | Number found | KMeans |\n" + "|---" * 4 + "|")
     for name, (X, y) in sets.items():
         theirs = [
-            KMeans(len(set(y) - {0}), random_state=seed).fit_predict(X) for seed in SEEDS
+            KMeans(len(set(y) - {0}), n_init=5, random_state=seed).fit_predict(X)
+            for seed in SEEDS
         ]
         scores = [*ours(X, y), np.mean([ari(y, labels) for labels in theirs])]
         print(f"| {name} | {' | '.join(f'{score:.3f}' for score in scores)} |", flush=True)
-    models = [SOMClusterer(random_state=seed).fit(cells) for seed in SEEDS]
-    worst = min(ari(gates, model.cut(count)) for model in models for count in range(7, 13))
-    print(f"cytometry, the worst of 7 to 12 clusters: {worst:.3f}")
+
+    blood = pd.read_csv(data.located(data_dir, "tables/pbmc.csv.gz"))
+    markers = "CD3 CD45 CD4 CD20 CD33 CD123 CD14 IgM HLA-DR CD7"
+    X = np.arcsinh(blood[markers.split()] / 5)
+    for shape in [(10, 10), "auto"]:
+        models = [SOMClusterer(grid_shape=shape, random_state=seed) for seed in range(10)]
+        print(f"blood, grid {shape}: {[model.fit(X).n_clusters_ for model in models]}")
 
     customers = data.table(data_dir, "telco").drop(columns=["customerID", "Churn"])
     X = SimpleImputer().fit_transform(TableEncoder().fit_transform(customers))

@@ -26,6 +26,8 @@ SOURCES = {
     "tables/penguins.csv": "the table of github.com/allisonhorst/palmerpenguins",
     "tables/horse-colic.csv": "UCI's Horse Colic, with commas and no header",
     "tables/telco.csv": "IBM's sample table Telco Customer Churn",
+    "tables/bbc.csv.gz": "the BBC news set of Greene and Cunningham, as text and topic",
+    "tables/pbmc.csv.gz": "the PBMC cells of R's CATALYST, a column for each marker",
     "tables/ames.csv": "De Cock's Ames Housing table, with commas",
     "tables/abalone.csv": "UCI's Abalone, with no header",
     "tables/winequality-red.csv": "UCI's red Wine Quality, with commas and no header",
