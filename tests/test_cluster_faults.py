@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_wine, make_blobs, make_circles, make_moons
 from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import adjusted_rand_score, f1_score
 from sklearn.preprocessing import scale
 
@@ -124,3 +125,35 @@ def test_membership_is_shared_on_a_border_and_low_far_away(metric):
     assert far.max() < 0.01
     across = clusterer.membership(np.linspace([1, 0], [4, 0], 100))
     assert across.min(axis=1).max() > 0.3
+
+
+def test_membership_knows_only_the_rows_of_the_clusterer():
+    X, y = far_blobs()
+    clusterer = SOMClusterer(FrozenEstimator(ReSTMap().fit(X))).fit(X[y < 2])
+    assert clusterer.membership(X[y == 2]).max() < 0.2
+    assert_allclose(SOMClusterer(n_clusters=2).fit(X[:5]).membership(X[:5]).sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_idle_state_leaves_the_other_rows_whole(seed):
+    X = np.r_[np.zeros((1000, 3)), np.random.default_rng(seed).normal(20, 1, (200, 3))]
+    assert_array_equal(found(X), X.any(axis=1))
+
+
+def test_levels_that_dwarf_the_other_columns_are_clusters(rng):
+    y = np.arange(300) % 3
+    assert adjusted_rand_score(y, found(np.c_[100 * y, rng.normal(size=(300, 2))])) == 1
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "side"), [(24, None), (30, None), (36, None), (1500, 40)]
+)
+def test_few_rows_and_fine_maps(rng, n_rows, side):
+    y, som = np.arange(n_rows) % 3, side and ReSTMap((side, side), radius_end=0.3)
+    X = rng.normal(12 * y[:, None], size=(n_rows, 2))
+    assert adjusted_rand_score(y, SOMClusterer(som).fit_predict(X)) == 1
+
+
+def test_counts_make_no_clusters_under_the_cosine(rng):
+    X = rng.poisson(3, (500, 3)) + 1.0
+    assert SOMClusterer(ReSTMap(metric="cosine")).fit(X).n_clusters_ == 1

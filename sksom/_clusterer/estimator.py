@@ -146,7 +146,9 @@ class SOMClusterer(TreeMixin, ClusterMixin, MapWrapper):
                 )
             self.n_clusters_ = int(self.unit_labels_.max()) + 1
             self.labels_ = self.unit_labels_[units]
-            self._reach: Array | None = fit_reach(fitted, Xt, weights, self.labels_)
+            self._reach: Array | None = fit_reach(
+                fitted, Xt, weights, units, self.unit_labels_
+            )
         return self
 
     def predict(self, X: ArrayLike) -> Array:

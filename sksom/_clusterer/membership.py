@@ -13,27 +13,31 @@ _QUANTILE = 0.99
 _SAMPLE_ROWS = 2**13
 
 
-def fit_reach(fitted: FittedMap, table: Table, weights: Array, labels: Array) -> Array:
-    """Return how far each cluster's rows lie from the map, but at least as far as all."""
-    some = np.flatnonzero(weights)
-    some = some[spread_evenly(len(some), _SAMPLE_ROWS)]
+def fit_reach(
+    fitted: FittedMap, table: Table, weights: Array, units: Array, unit_labels: Array
+) -> Array:
+    """Return for each unit how far its cluster's rows lie from the map; 0 without rows."""
+    rows = np.flatnonzero(weights)
+    some = rows[spread_evenly(len(rows), _SAMPLE_ROWS)]
     found = fitted.find_bmus(table.take(some), min(2, fitted.grid.n_units))
-    lengths, weights = fitted.metric.as_length(found.distances), weights[some]
+    first, second = fitted.metric.as_length(found.distances)[:, [0, -1]].T
     # A prototype has been drawn towards its own rows, and fresh ones lie farther off.
-    lengths = np.minimum(lengths[:, -1], 2 * lengths[:, 0])
-    reach = np.full(labels.max() + 1, weighted_quantiles(lengths, weights, _QUANTILE))
-    for label in np.setdiff1d(labels[some], -1):
-        own = labels[some] == label
-        far = weighted_quantiles(lengths[own], weights[own], _QUANTILE)
-        reach[label] = max(reach[label], far)
-    return reach.astype(np.float64).clip(1e-100)
+    usual = weighted_quantiles(second, weights := weights[some], 0.5)
+    lengths, labels = np.minimum(second, (2 * first).clip(usual)), unit_labels[units[some]]
+    reach = np.full(
+        len(unit_labels), weighted_quantiles(lengths, weights, _QUANTILE), float
+    )
+    for label in np.unique(labels):
+        far = weighted_quantiles(lengths[own := labels == label], weights[own], _QUANTILE)
+        reach[unit_labels == label] = reach[unit_labels == label].clip(far)
+    return reach.clip(1e-100) * (np.bincount(units[rows], minlength=len(reach)) > 0)
 
 
 def memberships(fitted: FittedMap, table: Table, unit_labels: Array, reach: Array) -> Array:
-    used = np.flatnonzero(fitted.hits)
+    used = np.flatnonzero(reach)
     near, distances = fitted.find_bmus(table, min(BLENDED_UNITS, len(used)), used)
     lengths = fitted.metric.as_length(distances)
-    members = unit_labels[used, None] == np.arange(len(reach))
+    members = unit_labels[used, None] == np.arange(unit_labels.max() + 1)
     shares = Blend.by_distance(near, lengths).mean(members)
-    # A row without any value belongs nowhere.
-    return np.nan_to_num(shares / (lengths[:, :1] / reach).clip(1) ** 2)
+    beyond = (lengths[:, :1] / reach[used[near[:, :1]]]).clip(1)
+    return np.nan_to_num(shares / beyond**2)  # a row without any value belongs nowhere

@@ -29,7 +29,7 @@ def build_tree(graph: UnitGraph, n_clusters: int | None) -> ClusterTree:
     count = min(n_clusters or 1, size)
     if (groups := gaussian_groups(graph, cut_tree(tree.pairs, count))) is None:
         return tree
-    return tree._replace(pairs=_valley_tree(graph.bridged(groups), groups).pairs)
+    return _valley_tree(graph.bridged(groups), groups)
 
 
 def _valley_tree(graph: UnitGraph, groups: Array) -> ClusterTree:
@@ -42,7 +42,8 @@ def _valley_tree(graph: UnitGraph, groups: Array) -> ClusterTree:
     highest = remoteness[~lifted].max(initial=remoteness.min())
     heights = 0.95 * np.exp((remoteness - highest).clip(max=0) / 3)
     heights = np.where(evidence > 0, 1 + np.log1p(evidence.clip(0)), heights)
-    heights[size - 1 - groups.max() :] += heights.max()
+    within = size - 1 - groups.max()
+    heights[within:] = heights[within:].clip(heights[:within].max(initial=0))
     heights = _at_least_below(heights, pairs)
     order = heights.argsort(kind="stable")
     heights = heights[order] + 1e-9 * np.arange(1, size)  # no ties, so every cut exists

@@ -14,12 +14,16 @@ from sksom._base.types import Array
 from sksom._model.principal import main_inputs
 from sksom._restmap.fitted_map import FittedMap
 
-N_NEAREST = 12  # units, among which a row is shared out
+# A row is shared out among 12 units, or those that hold 36 rows; in a tiny table, fewer.
+_NEAR_UNITS = 12
+_NEAR_ROWS = 36
+_LEAST_NEAR_UNITS = 4
 _SAMPLE_ROWS = 2**15  # shared among the units
 _LEAST_ROWS_PER_UNIT = 20
 _AXES = 64
 _SPREAD = 2 / 3  # of a step; two normal curves that far apart leave no valley
 _COMMON = 4  # times the rows of its neighbour
+_MOST_STEP = 10  # deviations of the other columns together
 _STEP_ROWS = 2048  # that tell a column's steps
 
 
@@ -41,7 +45,7 @@ class Points(NamedTuple):
         table = fitted.imputed(given)
         if given.missing is not None:
             # A row whose values do not settle its place has a unit by chance.
-            near = fitted.find_bmus(table, min(N_NEAREST, fitted.grid.n_units)).units
+            near = fitted.find_bmus(table, min(_NEAR_UNITS, fitted.grid.n_units)).units
             placed = (near == labels[:, None]).any(axis=1) | (given.missing == 0)
             placed |= not placed.any()
             table, labels, weights = table.take(placed), labels[placed], weights[placed]
@@ -56,6 +60,12 @@ class Points(NamedTuple):
                 # Directions stay directions, or those that the axes miss crowd the centre.
                 exact, values = normalize(exact), normalize(values)
         return cls(values, exact, nodes, weights, averaging @ exact, units)
+
+    @property
+    def n_nearest(self) -> int:
+        count = max(_NEAR_UNITS, _NEAR_ROWS / np.median(np.bincount(self.nodes)))
+        most = max(len(self.nodes) / _NEAR_UNITS, _LEAST_NEAR_UNITS)
+        return int(min(count, most, len(self.units)))
 
 
 def _stratified(labels: Array) -> tuple[Array, Array]:
@@ -75,8 +85,13 @@ def _dequantized(rows: Array, means: Array, nodes: Array) -> Array:
     rows, rng = rows.copy(), np.random.default_rng(0)
     some = np.sort(rows[spread_evenly(len(rows), _STEP_ROWS)], axis=0)
     counts = 1 + np.count_nonzero(np.diff(some, axis=0), axis=0)
+    variances = some.var(axis=0) * (counts > 1)
     for at in np.flatnonzero((counts > 1) & (2 * counts <= len(some))):
         column, (levels, held) = rows[:, at], np.unique(some[:, at], return_counts=True)
+        others = variances.sum() - variances[at]
+        # One heap of equal values makes no steps, and a step that dwarfs all else is a gap.
+        if np.median(held) < 2 or 0 < _MOST_STEP**2 * others < np.diff(levels).min() ** 2:
+            continue
         # A gap that is wider than those beside it is no step.
         gaps = np.pad(np.diff(levels), 1, "reflect")
         gaps = np.median([gaps[:-2], gaps[1:-1], gaps[2:]], axis=0)

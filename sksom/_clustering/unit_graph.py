@@ -11,12 +11,14 @@ from sklearn.preprocessing import normalize
 
 from sksom._base.table import Table
 from sksom._base.types import Array
-from sksom._clustering.points import N_NEAREST, Points
+from sksom._clustering.points import Points
 from sksom._model.blend import Blend
 from sksom._model.metric import METRICS, paired_squared_distances
 from sksom._restmap.fitted_map import FittedMap
 
 _OWN_SHARE = 0.15  # of a node's neighbourhood; about that of its closest neighbour
+_TIGHTEST = 2  # the log of the usual spacing over the least; equal rows would have none
+_LEAST_DIMENSION = 1.5  # in a small table, the gaps lower its estimate
 _BRIDGE_ROWS = 1e-3  # so few that a bridge matters only where no row links two pieces
 
 
@@ -55,7 +57,7 @@ class UnitGraph(NamedTuple):
         own, weights, size = points.nodes, points.weights, len(points.units)
         around = replace(fitted, metric=METRICS["euclidean"], prototypes=points.means)
         near, lengths = around.find_bmus(
-            Table(points.values, points.values.dtype), min(N_NEAREST, size)
+            Table(points.values, points.values.dtype), points.n_nearest
         )
         lengths += 1e-9 * lengths.max() + 1e-100
         logs, at_home, counts = np.log(lengths), near == own[:, None], np.bincount(own)
@@ -73,12 +75,14 @@ class UnitGraph(NamedTuple):
 
         hits = np.bincount(own, weights)
         spacings = np.bincount(own, weights * np.log(lengths.min(axis=1))) / hits
+        spacings = spacings.clip(np.median(spacings) - _TIGHTEST)
         if len(between):
             outgoing = np.bincount(links.first, between, size).clip(1e-100)
             usual = np.bincount(links.first, sums.data.imag, size) / outgoing
             spacings += np.median((usual - spacings)[links.first])
         # Levina and Bickel's estimate, from how fast the distances grow with their rank.
         growth = (logs[:, -1:] - logs[:, 1:-1]).sum(axis=1) / max(near.shape[1] - 2, 1)
+        growth = float(np.median(np.bincount(own, growth) / counts))
         return cls(
             points,
             nearest_nodes(fitted, points.units),
@@ -86,7 +90,7 @@ class UnitGraph(NamedTuple):
             links,
             np.bincount(own, np.sum(shares * at_home, axis=1)),
             spacings,
-            1 / max(float(np.median(growth)), 1e-3),
+            max(1 / max(growth, 1e-3), _LEAST_DIMENSION),
         ).bridged(np.zeros(size, np.intp))
 
     @property

@@ -9,15 +9,15 @@ from sksom._base.types import Array
 from sksom._clustering.unit_graph import Links, UnitGraph
 
 _TESTED_JOINS = 150  # the last ones
-_SIGNIFICANCE = 0.05
-# Without a valley, a border has at least 0.7 * exp(-2 / dimension) of a side's links. In
+_SIGNIFICANCE = 0.1
+# Without a valley, a border has at least 0.7 * exp(-3 / dimension) of a side's links. In
 # few dimensions it passes few units, and the tree has sought out the emptiest way.
 _LEAST_RATIO = 0.7
-_CHANCE_DEPTH = 2.0
-_ROWS_PER_LINK = 3.0  # a row on a border has about a third of its weight across it
-_MOST_ROWS = 300  # beyond which the shapes of the units add more noise than the rows do
+_CHANCE_DEPTH = 3.0
 _PEAK_QUANTILE = 0.75
 _OWN_CROSSING = 0.25  # of a node's own links, which a cut through its middle meets
+_ROWS_PER_LINK = 4.0  # a row on a border has about a quarter of its weight across it
+_MOST_ROWS = 300  # beyond which the shapes of the units add more noise than the rows do
 
 
 def evidence_of_valleys(graph: UnitGraph, pairs: Array) -> Array:
