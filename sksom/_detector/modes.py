@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import connected_components
 
 from sksom._base.table import Table
 from sksom._base.types import Array
-from sksom._clustering.unit_graph import UnitGraph
+from sksom._clustering.unit_graph import UnitGraph, nearest_nodes
 from sksom._restmap.fitted_map import FittedMap
 
 _SEPARATE_SHARE = 0.008  # of a piece's rows; fewer link it to any other
@@ -24,9 +24,7 @@ def find_modes(fitted: FittedMap, table: Table, labels: Array) -> Array | None:
     modes = np.full(len(sizes), -1)
     modes[populated] = np.arange(len(populated))
     inside = modes[pieces] >= 0
-    prototypes = Table(fitted.prototypes, fitted.prototypes.dtype)
-    nearest = fitted.find_bmus(prototypes, among=graph.points.units[inside]).units[:, 0]
-    return modes[pieces][inside][nearest]
+    return modes[pieces][inside][nearest_nodes(fitted, graph.points.units[inside])]
 
 
 def _separate_pieces(graph: UnitGraph) -> Array:

@@ -208,7 +208,7 @@ def infer_types(
     """
     quantities = [_quantity(cells, named) for cells in columns]
     if any(quantity and quantity.form == "comma" for quantity in quantities):
-        for cells in columns:
+        for cells in (cells for cells in columns if cells.kind == "number"):
             _refuse_marks_as_points(cells)
     # A file that writes NA among its numbers means the same by it among its categories.
     markers = {*BLANKS, *blanks}
@@ -228,7 +228,7 @@ def _may_be_marked(sizes: Array) -> bool:
 
 def _refuse_marks_as_points(cells: Cells) -> None:
     sizes = np.abs(cells.values[np.nan_to_num(cells.values) != 0])
-    if cells.kind == "number" and _may_be_marked(sizes):
+    if _may_be_marked(sizes):
         for size in sizes[sizes.round(2) != sizes][:1]:
             cause = f"beside columns with decimal commas, {size} may have a thousands mark"
             raise ambiguous(cells.name, cause)

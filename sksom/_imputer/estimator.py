@@ -159,6 +159,7 @@ class SOMImputer(OneToOneFeatureMixin, TransformerMixin, MapWrapper):
         self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
     ) -> float:
         """Return the map's `score`, so that a search for its size needs no scorer."""
+        self._check_columns(X)
         return self._map_score(X, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:

@@ -110,7 +110,6 @@ class MapWrapper(MetaEstimatorMixin, Estimator):
             check_names(self, X, reset=False)
 
     def _map_score(self, X: Any, sample_weight: Any) -> float:
-        self._check_columns(X)
         if sample_weight is None:
             return float(self.estimator_.score(X))
         scores = np.asarray(self.estimator_.score_samples(X))
